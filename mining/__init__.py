@@ -1,0 +1,1 @@
+"""Mine image collections for the visual patterns that set a category apart."""

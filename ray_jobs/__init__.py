@@ -1,0 +1,1 @@
+"""The Ray engine, and the command line on top of both engines."""
