@@ -1,0 +1,26 @@
+"""Reading image collections: one reader per format, the one image decoder, and the search for copies."""
+
+from mining.collection.collection import Collection
+from mining.collection.copies import content_hash, copy_sets, perceptual_hash
+from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_square
+from mining.collection.inspection import Inspection, inspect_collection
+from mining.collection.listing import SourceOptions
+from mining.collection.reading import FORMATS, read_collection
+from mining.collection.storage import read_image_bytes
+
+__all__ = [
+    "FORMATS",
+    "Collection",
+    "Decoded",
+    "Inspection",
+    "SourceOptions",
+    "UnreadableImage",
+    "content_hash",
+    "copy_sets",
+    "decode",
+    "inspect_collection",
+    "perceptual_hash",
+    "read_collection",
+    "read_image_bytes",
+    "resize_square",
+]

@@ -1,0 +1,106 @@
+"""A listed collection: one row an image, with its categories and its split."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+import duckdb
+import pyarrow as pa
+
+from mining.collection.annotations import box_table, keypoint_table
+from mining.collection.files import printable
+from mining.collection.listing import Box, Keypoint, Row, is_training
+
+HELD_OUT_SHARE = 0.4
+
+_ROW_SCHEMA = pa.schema([(name, pa.bool_() if name == "annotated" else pa.string()) for name in Row._fields])
+_IMAGE_SCHEMA = pa.schema(
+    [
+        ("image_id", pa.string()),
+        ("path", pa.string()),
+        ("categories", pa.list_(pa.string())),
+        ("split", pa.string()),
+        ("group", pa.string()),
+        ("source_id", pa.string()),
+        ("annotated", pa.bool_()),
+    ]
+)
+
+# A source's own split counts only if both sides have labels: a test folder without any can confirm nothing.
+_IMAGES_QUERY = """
+WITH images AS (
+    SELECT
+        path,
+        list_sort(list_distinct(list(nfc_normalize(category)))) AS categories,
+        coalesce(bool_or(list_contains($training, split)), false) AS training,
+        min("group") AS "group",
+        min(source_id) AS source_id,
+        bool_or(annotated OR category IS NOT NULL) AS annotated
+    FROM listed GROUP BY path
+), own_split AS (
+    SELECT count(DISTINCT training) = 2 AS usable FROM images
+    WHERE len(categories) > 0 OR NOT EXISTS (FROM listed WHERE category IS NOT NULL)
+)
+SELECT
+    md5($source || chr(10) || path)[:16] AS image_id,
+    path,
+    categories,
+    CASE
+        WHEN usable THEN if(training, 'fit', 'held_out')
+        ELSE if(md5(nfc_normalize(coalesce("group", path)))[:8] < $held_out_below, 'held_out', 'fit')
+    END AS split,
+    "group",
+    source_id,
+    annotated
+FROM images, own_split ORDER BY path
+"""
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The images of a source, without pixels.
+
+    `images` is sorted by path. Its column `annotated` is false where the source says nothing about an image, so
+    that it may show any category. `category_ids` maps a category's name to the source's own id for it.
+    """
+
+    source: str
+    root: str
+    format: str
+    images: pa.Table
+    category_ids: dict[str, str] = field(default_factory=dict)
+    read_boxes: Callable[[], Iterable[Box]] = field(default=tuple, repr=False)
+    read_keypoints: Callable[[], Iterable[Keypoint]] = field(default=tuple, repr=False)
+
+    def boxes(self) -> pa.Table:
+        """image_id, category, x, y, width, height in pixels of the upright image, and ignore (crowd or difficult)."""
+        return box_table(self.root, self.images, self.read_boxes())
+
+    def keypoints(self) -> pa.Table:
+        """image_id, name, x, y of the visible keypoints, in pixels of the upright image."""
+        return keypoint_table(self.root, self.images, self.read_keypoints())
+
+
+def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
+    """Merge the rows of each image, and give it an id and a split."""
+    listed = _row_table(rows)
+    splits = listed["split"].drop_null().unique().to_pylist()
+    parameters = {
+        "source": unicodedata.normalize("NFC", printable(source)),
+        "training": ["train", *filter(is_training, splits)],
+        "held_out_below": f"{int(HELD_OUT_SHARE * 16**8):08x}",
+    }
+    with duckdb.connect(config={"temp_directory": ""}) as database:
+        database.register("listed", listed)
+        return database.execute(_IMAGES_QUERY, parameters).to_arrow_table().cast(_IMAGE_SCHEMA)
+
+
+def _row_table(rows: Iterable[Row]) -> pa.Table:
+    remaining = iter(rows)
+    batches = []
+    while chunk := list(islice(remaining, 10_000)):
+        paths, categories, *others = zip(*chunk, strict=True)
+        columns = [list(map(printable, paths)), [name and printable(name) for name in categories], *others]
+        batches.append(pa.record_batch(columns, schema=_ROW_SCHEMA))
+    return pa.Table.from_batches(batches, _ROW_SCHEMA)

@@ -1,0 +1,155 @@
+"""The one image decoder: bytes of any supported format to an upright 8-bit sRGB picture."""
+
+import io
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+from pillow_heif.as_plugin import HeifImageFile
+
+from mining.collection.colour import to_8_bits, to_srgb
+
+MAX_PIXELS = 250_000_000
+MAX_SIDE = 500_000
+# Larger images take turns, so that memory does not grow with the number of threads.
+_HEAVY_PIXELS = 50_000_000
+_heavy_turn = threading.Lock()
+
+# Only these parsers ever see a file. Others that Pillow knows, such as EPS, run outside programs.
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000")
+Image.init()
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class UnreadableImage(Exception):
+    """One image cannot be used. The text is the short reason."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """An upright RGB picture, perhaps reduced, and the size of the upright original."""
+
+    image: Image.Image
+    width: int
+    height: int
+
+
+class Header(NamedTuple):
+    """The upright size, and the EXIF orientation (1 to 8) of the stored pixels."""
+
+    width: int
+    height: int
+    orientation: int
+
+
+def decode(data: bytes, at_least: int | None = None) -> Decoded:
+    """Decode the first frame. With `at_least`, shrink it where that is cheap, but no side to below that length."""
+    stream = _WholeStream(data)
+    with _reasons():
+        image: Image.Image = _open(stream)
+        width, height = image.size
+        with _heavy_turn if width * height > _HEAVY_PIXELS else nullcontext():
+            if at_least and image.format in ("JPEG", "MPO"):
+                image.draft(None, (at_least, at_least))
+            stream.must_have_more = True
+            image.load()
+            stream.must_have_more = False
+            orientation = _orientation(image)
+            profile = image.info.get("icc_profile")
+            image = to_8_bits(image)
+            if at_least:
+                factors = (max(1, image.width // (2 * at_least)), max(1, image.height // (2 * at_least)))
+                image = image.reduce(factors) if factors != (1, 1) else image
+            image = to_srgb(image, profile)
+            if orientation in _UPRIGHT:
+                image = image.transpose(_UPRIGHT[orientation])
+    image.info = {}  # A stale orientation or profile would be applied again by whoever saves the picture.
+    return Decoded(image, height, width) if orientation >= 5 else Decoded(image, width, height)
+
+
+def resize_square(image: Image.Image, side: int) -> np.ndarray:
+    """The whole image squashed to uint8 [side, side, 3], antialiased."""
+    return np.array(image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3.0))
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    """The size that `decode` reports, without decoding where the format allows."""
+    with _reasons():
+        image = _open(stream)
+        orientation = _orientation(image)
+        # Pillow gives the size of a TIFF upright already.
+        width, height = image.size[::-1] if orientation >= 5 and image.format != "TIFF" else image.size
+    return Header(width, height, orientation)
+
+
+def parser_for(prefix: bytes) -> Callable[[IO[bytes], str], Any] | None:
+    """The image parser for a file that starts with these 16 bytes, if there is one."""
+    is_heif = prefix[4:8] == b"ftyp"
+    if is_heif and prefix[8:12] not in (b"avif", b"avis"):
+        return HeifImageFile
+    for name in _PILLOW_FORMATS:
+        parser, accepts = Image.OPEN[name]
+        if accepts and accepts(prefix) is True:
+            return parser
+    return None
+
+
+def _open(stream: IO[bytes]) -> ImageFile.ImageFile:
+    # Not Image.open, whose size limit is a process-wide switch that stops short of 200 megapixels.
+    prefix = stream.read(16)
+    parser = parser_for(prefix)
+    if parser is None:
+        raise UnreadableImage("not an image in a supported format" if prefix else "empty file")
+    stream.seek(0)
+    image = parser(stream, "")
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
+        raise UnreadableImage(
+            f"too large: {image.width} x {image.height} pixels "
+            f"(the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side)"
+        )
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Damaged metadata does not spoil the picture.
+        return 1
+    return int(orientation) if orientation in _UPRIGHT else 1
+
+
+class _WholeStream(io.BytesIO):
+    """Fails when pixels run out, even if another library has told Pillow to accept truncated images."""
+
+    must_have_more = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if self.must_have_more and size and not data:
+            raise UnreadableImage("file is cut short")
+        return data
+
+
+@contextmanager
+def _reasons() -> Iterator[None]:
+    try:
+        yield
+    except UnreadableImage:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage("too large for its format's decoder") from error
+    except Exception as error:  # Parsers raise nearly every type on damaged input.
+        raise UnreadableImage(f"damaged image: {' '.join(str(error).split())[:100]}") from error

@@ -1,0 +1,68 @@
+"""What was understood of a collection, after decoding every image."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from mining.collection.collection import Collection
+from mining.collection.decoding import UnreadableImage, decode
+from mining.collection.storage import read_image_bytes
+
+TINY_BELOW = 10
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """All counts are of readable images."""
+
+    format: str
+    images: int
+    categories: dict[str, int]
+    splits: dict[str, int]
+    without_category: int
+    tiny_categories: list[str]
+    skipped: list[dict[str, str]]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def inspect_collection(collection: Collection, progress: Callable[[int], None] | None = None) -> Inspection:
+    """Decode every image. `progress` is called with the number of images finished since its last call."""
+    categories: Counter[str] = Counter()
+    splits = {"fit": 0, "held_out": 0}
+    without_category = 0
+    skipped = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for batch in collection.images.select(["path", "categories", "split"]).to_batches(max_chunksize=512):
+            faults = pool.map(partial(_fault, collection.root), batch["path"].to_pylist())
+            for image, fault in zip(batch.to_pylist(), faults, strict=True):
+                if fault:
+                    skipped.append({"path": image["path"], "reason": fault})
+                else:
+                    categories.update(image["categories"])
+                    splits[image["split"]] += 1
+                    without_category += not image["categories"]
+                if progress:
+                    progress(1)
+    return Inspection(
+        format=collection.format,
+        images=sum(splits.values()),
+        categories=dict(sorted(categories.items())),
+        splits=splits,
+        without_category=without_category,
+        tiny_categories=sorted(name for name, count in categories.items() if count < TINY_BELOW),
+        skipped=skipped,
+    )
+
+
+def _fault(root: str, path: str) -> str | None:
+    try:
+        decode(read_image_bytes(root, path), at_least=16)
+    except UnreadableImage as error:
+        return str(error)
+    return None

@@ -1,0 +1,87 @@
+"""What a format's reader is given, and what it hands back."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+_SPLIT_NAME = re.compile(
+    r"(?:seg_)?(?:(?P<train>train|training|trainval|fit)|val|valid|validation|dev|eval|test|testing|held[_ -]?out)"
+    r"[_ -]?(?:\d*|set|data|images)",
+    re.IGNORECASE,
+)
+
+
+class SourceOptions(BaseModel):
+    """Overrides for what is otherwise recognised: the format, and the columns of a table."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: str | None = None
+    path_column: str | None = None
+    category_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+
+
+class Row(NamedTuple):
+    """One thing the source says about an image. An image may have several rows."""
+
+    path: str
+    category: str | None = None
+    split: str | None = None
+    group: str | None = None
+    source_id: str | None = None
+    annotated: bool = False  # The source has looked at this image, so having no category means showing none.
+
+
+class Box(NamedTuple):
+    """A box in a frame of the size that the source states; without one, in pixels of the upright image."""
+
+    path: str
+    category: str
+    x: float
+    y: float
+    width: float
+    height: float
+    ignore: bool = False
+    frame: tuple[float, float] | None = None
+
+
+class Keypoint(NamedTuple):
+    """A visible keypoint, with a frame as for `Box`."""
+
+    path: str
+    name: str
+    x: float
+    y: float
+    frame: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    rows: Iterable[Row]
+    boxes: Callable[[], Iterable[Box]] = tuple
+    keypoints: Callable[[], Iterable[Keypoint]] = tuple
+    category_ids: dict[str, str] = field(default_factory=dict)
+
+
+def is_split_name(name: str) -> bool:
+    return _SPLIT_NAME.fullmatch(name) is not None
+
+
+def is_training(split: str) -> bool:
+    match = _SPLIT_NAME.fullmatch(split)
+    return bool(match and match["train"])
+
+
+def split_in(words: Iterable[str]) -> str | None:
+    """The first of these folder names or words that names a split."""
+    return next(filter(is_split_name, words), None)
+
+
+def split_of_file(path: str) -> str | None:
+    """The split that an annotation file is named or filed under: instances_val2017.json, train/labels.csv."""
+    return split_in(reversed(re.split(r"[/_. -]", path)))

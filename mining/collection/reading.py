@@ -1,0 +1,73 @@
+"""From a path or URI to a collection, by the first reader that recognises it."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from upath import UPath
+
+from mining.collection.collection import Collection, image_table
+from mining.collection.files import Source, is_remote, printable
+from mining.collection.formats import cifar, cub, folders
+from mining.collection.listing import Listing, SourceOptions
+from mining.errors import InputError
+
+# A reader returns None for a source that is not in its format. Any folder of images passes for the last one.
+_READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {
+    "cub": cub.read,
+    "cifar10": cifar.read,
+    "folders": folders.read,
+}
+FORMATS = tuple(_READERS)
+
+
+def read_collection(source: str | os.PathLike, options: SourceOptions = SourceOptions()) -> Collection:  # noqa: B008
+    """List a folder, an annotation file or a single image, without decoding any image."""
+    try:
+        return _read(_absolute(source), options)
+    except (OSError, ImportError) as error:  # fsspec names the package that a URI needs in an ImportError.
+        raise InputError(printable(f"Cannot read {source}: {error}")) from error
+
+
+def _read(location: UPath, options: SourceOptions) -> Collection:
+    name = printable(str(location))
+    formats = _formats_to_try(options)
+    if not location.exists():
+        raise InputError(f"The source {name} does not exist. Check the path.")
+    source = Source(location) if location.is_dir() else Source(location.parent, location.name)
+    for format_name in formats:
+        if (listing := _READERS[format_name](source, options)) is None:
+            continue
+        images = image_table(name, listing.rows)
+        if not len(images):
+            raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
+        root = printable(str(source.root))
+        return Collection(name, root, format_name, images, listing.category_ids, listing.boxes, listing.keypoints)
+    if formats != FORMATS:
+        raise InputError(f"Found no collection in the format {formats[0]} at {name}. Check the path and the options.")
+    raise InputError(
+        f"Found no images in {name}. Give a folder of images (unpack an archive first), a table, "
+        "a COCO JSON or YOLO YAML file, or one image."
+    )
+
+
+def _formats_to_try(options: SourceOptions) -> tuple[str, ...]:
+    if options.format is None:
+        return ("table",) if any(options.model_dump().values()) else FORMATS
+    if options.format.lower() not in FORMATS:
+        raise InputError(f"Unknown format {options.format!r}. Choose from: {', '.join(FORMATS)}.")
+    return (options.format.lower(),)
+
+
+def _absolute(source: str | os.PathLike) -> UPath:
+    if not str(source):
+        raise InputError("The source is an empty string. Give the path of a collection.")
+    try:
+        location = UPath(source)
+    except ValueError as error:
+        raise InputError(f"Cannot read {source}: {error}") from error
+    if is_remote(location):
+        return location
+    path = Path(location.path).expanduser()
+    # A linked file keeps its own folder, because the paths in it are relative to that.
+    return UPath(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
