@@ -93,7 +93,7 @@ def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
     }
     with duckdb.connect(config={"temp_directory": ""}) as database:
         database.register("listed", listed)
-        return database.execute(_IMAGES_QUERY, parameters).to_arrow_table().cast(_IMAGE_SCHEMA)
+        return database.sql(_IMAGES_QUERY, params=parameters).to_arrow_table().cast(_IMAGE_SCHEMA)
 
 
 def _row_table(rows: Iterable[Row]) -> pa.Table:

@@ -70,9 +70,8 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
             orientation = _orientation(image)
             profile = image.info.get("icc_profile")
             image = to_8_bits(image)
-            if at_least:
-                factors = (max(1, image.width // (2 * at_least)), max(1, image.height // (2 * at_least)))
-                image = image.reduce(factors) if factors != (1, 1) else image
+            if at_least and (factor := min(image.size) // (2 * at_least)) > 1:
+                image = image.reduce(factor)
             image = to_srgb(image, profile)
             if orientation in _UPRIGHT:
                 image = image.transpose(_UPRIGHT[orientation])

@@ -41,6 +41,15 @@ class Source:
         """The files that may describe the collection: the named one, or else all with such an ending."""
         return [path for path in ([self.named] if self.named else self.files) if path.lower().endswith(suffixes)]
 
+    def names_in(self, folder: str) -> list[str]:
+        """The names in one folder; none if it cannot be listed."""
+        try:
+            if is_remote(self.root):
+                return [entry.name for entry in (self.root / folder).iterdir()]
+            return os.listdir(posixpath.join(self.root.path, folder))  # noqa: PTH208
+        except (OSError, ValueError):
+            return []
+
     def read_bytes(self, path: str, limit: int = -1) -> bytes:
         with (self.root / path).open("rb") as stream:
             return stream.read(limit)
@@ -101,7 +110,7 @@ def _is_output(names: Iterable[str]) -> bool:
 def _walk_local(root: str) -> Iterator[str]:
     followed: set[str] = set()
     # Each entry: the relative prefix, the real folders on the way to it, and whether that way has a link.
-    pending = [("", (os.path.realpath(root),), False)]
+    pending: list[tuple[str, tuple[str, ...], bool]] = [("", (os.path.realpath(root),), False)]
     while pending:
         prefix, way, linked = pending.pop()
         with os.scandir(way[-1]) as scan:

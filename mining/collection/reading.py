@@ -8,7 +8,7 @@ from upath import UPath
 
 from mining.collection.collection import Collection, image_table
 from mining.collection.files import Source, is_remote, printable
-from mining.collection.formats import cifar, cub, folders
+from mining.collection.formats import cifar, coco, cub, folders, table, voc, yolo
 from mining.collection.listing import Listing, SourceOptions
 from mining.errors import InputError
 
@@ -16,6 +16,10 @@ from mining.errors import InputError
 _READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {
     "cub": cub.read,
     "cifar10": cifar.read,
+    "coco": coco.read,
+    "voc": voc.read,
+    "yolo": yolo.read,
+    "table": table.read,
     "folders": folders.read,
 }
 FORMATS = tuple(_READERS)
@@ -34,7 +38,7 @@ def _read(location: UPath, options: SourceOptions) -> Collection:
     formats = _formats_to_try(options)
     if not location.exists():
         raise InputError(f"The source {name} does not exist. Check the path.")
-    source = Source(location) if location.is_dir() else Source(location.parent, location.name)
+    source = _source_at(location)
     for format_name in formats:
         if (listing := _READERS[format_name](source, options)) is None:
             continue
@@ -49,6 +53,15 @@ def _read(location: UPath, options: SourceOptions) -> Collection:
         f"Found no images in {name}. Give a folder of images (unpack an archive first), a table, "
         "a COCO JSON or YOLO YAML file, or one image."
     )
+
+
+def _source_at(location: UPath) -> Source:
+    if location.is_dir():
+        return Source(location)
+    folder = location.parent
+    if location.suffix.lower() == ".json" and folder.name.lower() == "annotations":
+        return Source(folder.parent, f"{folder.name}/{location.name}")  # COCO's images lie beside that folder.
+    return Source(folder, location.name)
 
 
 def _formats_to_try(options: SourceOptions) -> tuple[str, ...]:

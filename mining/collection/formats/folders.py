@@ -39,7 +39,7 @@ def _labels(folders: set[str]) -> dict[str, tuple[str | None, str | None]]:
         ways = {folder: way[1:] for folder, way in ways.items()}
     split_first = _starts_with_split(ways.values())
     split_second = not split_first and all(len(way) > 1 and is_split_name(way[1]) for way in ways.values() if way)
-    labels = {}
+    labels: dict[str, tuple[str | None, str | None]] = {}
     for folder, way in ways.items():
         first, second, *_ = (*way, None, None)
         labels[folder] = (second, first) if split_first else (first, second if split_second else None)
