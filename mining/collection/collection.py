@@ -63,6 +63,7 @@ class Collection:
 
     `images` is sorted by path. Its column `annotated` is false where the source says nothing about an image, so
     that it may show any category. `category_ids` maps a category's name to the source's own id for it.
+    `notes` are sentences for the user about pictures in the folder that were left out.
     """
 
     source: str
@@ -70,6 +71,7 @@ class Collection:
     format: str
     images: pa.Table
     category_ids: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     read_boxes: Callable[[], Iterable[Box]] = field(default=tuple, repr=False)
     read_keypoints: Callable[[], Iterable[Keypoint]] = field(default=tuple, repr=False)
 
@@ -92,6 +94,7 @@ def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
         "held_out_below": f"{int(HELD_OUT_SHARE * 16**8):08x}",
     }
     with duckdb.connect(config={"temp_directory": ""}) as database:
+        database.execute("SET enable_progress_bar = false")  # It would print on standard output.
         database.register("listed", listed)
         return database.sql(_IMAGES_QUERY, params=parameters).to_arrow_table().cast(_IMAGE_SCHEMA)
 

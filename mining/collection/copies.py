@@ -1,4 +1,8 @@
-"""Finding the same photo again, also after it was resized or recompressed."""
+"""Finding the same photo again, also after it was resized or recompressed.
+
+A perceptual hash has two parts. Thumbnails of brightness and colour tell scenes and marks apart. The signs of the
+strongest fine frequencies tell apart what thumbnails blur: small objects on a plain ground, or two shots of one scene.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,11 +10,19 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-_LUMA_SIDE, _CHROMA_SIDE = 16, 8
-_LUMA_BYTES = _LUMA_SIDE**2
-_HASH_BYTES = _LUMA_BYTES + 2 * _CHROMA_SIDE**2
+_SIDE, _FREQUENCIES = 64, 32
+_HASH = np.dtype([("luma", "u1", (16, 16)), ("chroma", "u1", (2, 8, 8)), ("rising", "u8", 16), ("falling", "u8", 16)])
+
+_ORDERS = np.arange(_FREQUENCIES)
+_COSINES = np.cos(np.outer(_ORDERS, np.arange(_SIDE) + 0.5) * np.pi / _SIDE) * np.sqrt(2 / _SIDE)
+# Amplitudes in photos fall as 1 / frequency; this evens them out.
+_WHITENING = np.hypot(*np.meshgrid(_ORDERS, _ORDERS))
+_FAINTEST_AMPLITUDE = 0.5
+
 _NEIGHBOURS = 4
-_CHUNK = 20_000
+_SEARCH_RADIUS = 16
+_SEARCH_SLACK = 2  # The search may miss a neighbour beyond a third of the radius, which keeps it fast.
+_CHUNK = 2_000
 
 
 def content_hash(data: bytes) -> str:
@@ -19,44 +31,84 @@ def content_hash(data: bytes) -> str:
 
 
 def perceptual_hash(pixels: np.ndarray) -> bytes:
-    """A thumbnail of uint8 [side, side, 3] pixels: brightness at 16 x 16 and colour at 8 x 8."""
-    small = Image.fromarray(pixels).resize((_LUMA_SIDE, _LUMA_SIDE), Image.Resampling.BILINEAR)
-    luma, *chroma = small.convert("YCbCr").split()
-    return luma.tobytes() + b"".join(plane.reduce(_LUMA_SIDE // _CHROMA_SIDE).tobytes() for plane in chroma)
+    """640 bytes for uint8 [side, side, 3] pixels, which are close for copies of one photo."""
+    luma, *chroma = Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR).convert("YCbCr").split()
+    spectrum = _COSINES @ np.asarray(luma) @ _COSINES.T
+    strength = np.abs(spectrum) * _WHITENING
+    strong = (strength > np.median(strength)) & (np.abs(spectrum) > _FAINTEST_AMPLITUDE)
+    thumbnails = [luma.resize((16, 16), Image.Resampling.BILINEAR), *(plane.reduce(_SIDE // 8) for plane in chroma)]
+    signs = np.packbits([strong & (spectrum > 0), strong & (spectrum < 0)])
+    return b"".join(part.tobytes() for part in thumbnails) + signs.tobytes()
 
 
 def copy_sets(hashes: Sequence[bytes]) -> np.ndarray:
     """A label for each perceptual hash, equal for copies of one photo."""
+    # Imported here because workers, which only hash, should start quickly.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     distinct = {value: row for row, value in enumerate(sorted(set(hashes)))}
-    thumbnails = np.frombuffer(b"".join(distinct), np.uint8).reshape(-1, _HASH_BYTES)
-    labels = np.arange(len(distinct))
-    # A few neighbours can split a large set of copies into clumps, so the clumps' first members meet again.
-    while len(leaders := np.unique(labels, return_index=True)[1]) > 1:
-        first, second = _matching_pairs(thumbnails[leaders])
-        if not len(first):
-            break
-        graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(leaders), len(leaders)))
+    records = np.frombuffer(b"".join(distinct), _HASH)
+    keys = _search_keys(records)
+    labels = np.arange(len(records))
+    leaders = unsettled = np.arange(len(records))
+    # A few neighbours each can split many copies into clumps, so the first members of new clumps search again.
+    while len(pairs := _matching_pairs(records, keys, unsettled, leaders)):
+        graph = coo_array((np.ones(len(pairs), bool), labels[pairs].T), shape=(len(leaders), len(leaders)))
         labels = connected_components(graph, directed=False)[1][labels]
+        leaders = np.unique(labels, return_index=True)[1]
+        unsettled = leaders[np.unique(labels[pairs])]
     return labels[[distinct[value] for value in hashes]].astype(np.int64)
 
 
-def _matching_pairs(thumbnails: np.ndarray) -> np.ndarray:
+def _search_keys(records: np.ndarray) -> np.ndarray:
+    """A few numbers that are close for copies: the coarse layout, and the mean colour."""
+    layout = records["luma"].reshape(-1, 4, 4, 4, 4).mean(axis=(2, 4)).reshape(-1, 16)
+    colour = records["chroma"].mean(axis=(2, 3))
+    brightness = layout.mean(axis=1, keepdims=True)
+    # Compression shifts a plain ground as a whole, so overall brightness and colour count for less.
+    return np.hstack([layout - brightness, brightness / 8, colour / 8])
+
+
+def _matching_pairs(records: np.ndarray, keys: np.ndarray, seekers: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The [pairs, 2] rows of each seeker and those of its nearest others that show the same photo."""
     from scipy.spatial import KDTree
 
-    keys = thumbnails[:, :_LUMA_BYTES].reshape(-1, 4, 4, 4, 4).mean(axis=(2, 4)).reshape(-1, 16)
-    tree = KDTree(keys)
-    pairs = []
-    for start in range(0, len(keys), _CHUNK):
-        _, nearest = tree.query(keys[start : start + _CHUNK], k=_NEIGHBOURS + 1, eps=1, distance_upper_bound=16)
-        rows, columns = np.nonzero(nearest < len(keys))
-        candidates = np.stack([rows + start, nearest[rows, columns]])
-        candidates = candidates[:, candidates[0] != candidates[1]]
-        pairs.append(candidates[:, _same_photo(thumbnails[candidates[0]], thumbnails[candidates[1]])])
-    return np.concatenate(pairs, axis=1)
+    tree = KDTree(keys[others])
+    seekers = others[tree.indices][np.isin(others[tree.indices], seekers)]  # The tree's order suits the CPU cache.
+    pairs = [np.empty((0, 2), np.int64)]
+    for start in range(0, len(seekers), _CHUNK):
+        rows = seekers[start : start + _CHUNK]
+        _, nearest = tree.query(keys[rows], _NEIGHBOURS + 1, eps=_SEARCH_SLACK, distance_upper_bound=_SEARCH_RADIUS)
+        found = nearest < len(others)
+        first, second = rows[np.nonzero(found)[0]], others[nearest[found]]
+        near = np.column_stack([first, second])[first != second]
+        pairs.append(near[_same_photo(records[near[:, 0]], records[near[:, 1]])])
+    return np.concatenate(pairs)
 
 
 def _same_photo(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.abs(first.astype(np.int16) - second).max(axis=1) <= 6
+    luma = first["luma"].astype(np.int16)
+    luma_error = np.abs(luma - second["luma"])
+    chroma_error = np.abs(first["chroma"].astype(np.int16) - second["chroma"])
+    worst_luma, worst_chroma = luma_error.max(axis=(1, 2)), chroma_error.max(axis=(1, 2, 3))
+    mean_luma, mean_chroma = luma_error.mean(axis=(1, 2)), chroma_error.mean(axis=(1, 2, 3))
+    agreeing = _count_bits(first["rising"] & second["rising"] | first["falling"] & second["falling"])
+    opposed = _count_bits(first["rising"] & second["falling"] | first["falling"] & second["rising"])
+    strong = np.minimum(*(_count_bits(side["rising"] | side["falling"]) for side in (first, second)))
+
+    # An ordinary copy keeps nearly all its detail, and its thumbnails hardly change.
+    contrast = np.minimum(np.ptp(first["luma"], axis=(1, 2)), np.ptp(second["luma"], axis=(1, 2)))
+    tolerance = np.minimum(2 + contrast / 10, 5 + 5 * mean_luma)
+    faithful = (agreeing >= 0.88 * strong) & (mean_luma <= 3) & (worst_luma <= tolerance) & (worst_chroma <= 6)
+
+    # A very small or rough copy changes more, but evenly, and by less than the photo's own texture. A mark does not.
+    steps = np.abs(np.diff(luma, axis=1))[:, :, 1:] + np.abs(np.diff(luma, axis=2))[:, 1:]
+    texture = np.median(steps.reshape(-1, 15 * 15), axis=1)
+    even = (worst_luma <= 7 * mean_luma + 2) & (worst_chroma <= 7 * mean_chroma + 2)
+    rough = even & (mean_luma <= np.minimum(texture / 4, 6)) & (mean_chroma <= 6) & (2 * opposed <= agreeing)
+    return faithful | rough
+
+
+def _count_bits(words: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(words).sum(axis=1)

@@ -9,12 +9,14 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from pillow_heif.as_plugin import HeifImageFile
 
 from mining.collection.colour import to_8_bits, to_srgb
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 500_000
+PREFIX_BYTES = 32
 # Larger images take turns, so that memory does not grow with the number of threads.
 _HEAVY_PIXELS = 50_000_000
 _heavy_turn = threading.Lock()
@@ -64,7 +66,9 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
         with _heavy_turn if width * height > _HEAVY_PIXELS else nullcontext():
             if at_least and image.format in ("JPEG", "MPO"):
                 image.draft(None, (at_least, at_least))
-            stream.must_have_more = True
+            if isinstance(image, TiffImageFile):  # It applies Pillow's own size limit unless its memory is there.
+                image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
+            stream.must_have_more = image.format not in ("JPEG2000", "PPM")  # Those two read on to the end.
             image.load()
             stream.must_have_more = False
             orientation = _orientation(image)
@@ -95,9 +99,8 @@ def read_header(stream: IO[bytes]) -> Header:
 
 
 def parser_for(prefix: bytes) -> Callable[[IO[bytes], str], Any] | None:
-    """The image parser for a file that starts with these 16 bytes, if there is one."""
-    is_heif = prefix[4:8] == b"ftyp"
-    if is_heif and prefix[8:12] not in (b"avif", b"avis"):
+    """The image parser for a file that starts with these `PREFIX_BYTES` bytes, if there is one."""
+    if prefix[4:8] == b"ftyp" and b"avif" not in prefix and b"avis" not in prefix:
         return HeifImageFile
     for name in _PILLOW_FORMATS:
         parser, accepts = Image.OPEN[name]
@@ -108,7 +111,7 @@ def parser_for(prefix: bytes) -> Callable[[IO[bytes], str], Any] | None:
 
 def _open(stream: IO[bytes]) -> ImageFile.ImageFile:
     # Not Image.open, whose size limit is a process-wide switch that stops short of 200 megapixels.
-    prefix = stream.read(16)
+    prefix = stream.read(PREFIX_BYTES)
     parser = parser_for(prefix)
     if parser is None:
         raise UnreadableImage("not an image in a supported format" if prefix else "empty file")

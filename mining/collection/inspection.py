@@ -26,6 +26,7 @@ class Inspection:
     without_category: int
     tiny_categories: list[str]
     skipped: list[dict[str, str]]
+    notes: list[str]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,6 +58,7 @@ def inspect_collection(collection: Collection, progress: Callable[[int], None] |
         without_category=without_category,
         tiny_categories=sorted(name for name, count in categories.items() if count < TINY_BELOW),
         skipped=skipped,
+        notes=list(collection.notes),
     )
 
 

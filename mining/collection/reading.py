@@ -1,9 +1,10 @@
 """From a path or URI to a collection, by the first reader that recognises it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import pyarrow as pa
 from upath import UPath
 
 from mining.collection.collection import Collection, image_table
@@ -23,6 +24,8 @@ _READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {
     "folders": folders.read,
 }
 FORMATS = tuple(_READERS)
+
+_UNSUPPORTED_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".jxl", ".svg", ".psd", ".dcm")
 
 
 def read_collection(source: str | os.PathLike, options: SourceOptions = SourceOptions()) -> Collection:  # noqa: B008
@@ -46,13 +49,24 @@ def _read(location: UPath, options: SourceOptions) -> Collection:
         if not len(images):
             raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
         root = printable(str(source.root))
-        return Collection(name, root, format_name, images, listing.category_ids, listing.boxes, listing.keypoints)
+        notes = () if source.named else tuple(_notes(source, images))
+        return Collection(
+            name, root, format_name, images, listing.category_ids, notes, listing.boxes, listing.keypoints
+        )
     if formats != FORMATS:
         raise InputError(f"Found no collection in the format {formats[0]} at {name}. Check the path and the options.")
     raise InputError(
         f"Found no images in {name}. Give a folder of images (unpack an archive first), a table, "
-        "a COCO JSON or YOLO YAML file, or one image."
+        "a COCO JSON or YOLO YAML file with its images, or one image."
     )
+
+
+def _notes(source: Source, images: pa.Table) -> Iterator[str]:
+    listed = set(images["path"].to_pylist())
+    if unlisted := [path for path in map(printable, source.images) if path not in listed]:
+        yield f"Left out {len(unlisted):,} image file(s) that the annotations do not cover, such as {unlisted[0]}."
+    if others := [path for path in map(printable, source.candidates(*_UNSUPPORTED_SUFFIXES)) if path not in listed]:
+        yield f"Left out {len(others):,} picture(s) in unsupported formats, such as {others[0]}. Convert them first."
 
 
 def _source_at(location: UPath) -> Source:

@@ -15,6 +15,7 @@ from mining.collection.locating import locate
 
 _Id = int | str | float
 _COCO_KEY = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
+_OWN_EXPORT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark')
 
 
 # Fields that are not declared here, above all the outlines, are skipped without being built.
@@ -79,11 +80,14 @@ def _annotation_files(source: Source) -> list[str]:
     if names and not source.named:  # A JSON file named after an image describes only that image.
         stems = set(map(stem, source.images))
         names = [name for name in names if stem(name) not in stems and not is_image_name(without_suffix(name))]
-    return [name for name in names if _looks_like_coco(source.read_bytes(name, 2**20))]
+    return [name for name in names if _holds_labels(source, name)]
 
 
-def _looks_like_coco(start: bytes) -> bool:
+def _holds_labels(source: Source, name: str) -> bool:
+    start = source.read_bytes(name, 2**20)
     text = start.decode(json.detect_encoding(start), "ignore")
+    if _OWN_EXPORT.search(text) and not source.named:  # Mined boxes saved among the images are not their labels.
+        return False
     return bool(_COCO_KEY.search(text)) and ('"file_name"' in text or '"category_id"' in text)
 
 

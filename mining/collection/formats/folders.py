@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Collection
 from itertools import groupby
 
-from mining.collection.decoding import parser_for
+from mining.collection.decoding import PREFIX_BYTES, parser_for
 from mining.collection.files import Source, is_image_name, printable
 from mining.collection.listing import Listing, Row, SourceOptions, is_split_name
 
@@ -26,7 +26,7 @@ def _is_image(source: Source, path: str) -> bool:
     if not source.named and posixpath.splitext(path)[1][1:].isalnum():
         return False
     try:
-        return (source.root / path).is_file() and parser_for(source.read_bytes(path, 16)) is not None
+        return (source.root / path).is_file() and parser_for(source.read_bytes(path, PREFIX_BYTES)) is not None
     except OSError:
         return False
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from mining.collection.files import Source, folded, is_image_name
+from mining.collection.files import Source, folded
 from mining.collection.formats.cells import SUFFIXES, CellReader, open_table
 from mining.collection.listing import Listing, Row, SourceOptions, is_split_name, split_of_file
 from mining.collection.locating import locate
@@ -59,7 +59,7 @@ def _labels_images(source: Source, name: str) -> bool:
     if "path" not in columns or "category" not in columns or "patternid" in map(_plain, header):
         return False
     images = set(source.images)
-    return any(row.path in images or is_image_name(row.path) for row in _rows(source, name, SourceOptions()))
+    return any(row.path in images or not images for row in _rows(source, name, SourceOptions()))
 
 
 def _plain(name: str) -> str:
@@ -114,7 +114,8 @@ def _check_columns(
 
 def _stated_rows(source: Source, name: str, cells: CellReader, columns: dict[str, int]) -> Iterator[Row]:
     file_split = split_of_file(name)
-    texts: dict[str, str] = {}  # One string for each category and split, however many rows repeat it.
+    # Cached, so that the rows of a category share one string.
+    tidy = cache(lambda text: " ".join(text.split()))
     for values in cells(list(columns.values())):
         record = dict(zip(columns, values, strict=True))
         if isinstance(record["path"], dict | list | bytes):
@@ -122,9 +123,9 @@ def _stated_rows(source: Source, name: str, cells: CellReader, columns: dict[str
         if not (path := _text(record["path"])):
             continue
         split, group, categories = _text(record.get("split")), _text(record.get("group")), record.get("category")
-        split = texts.setdefault(split, split) if split else file_split
+        split = tidy(split) if split else file_split
         for category in map(_text, categories or [None]) if isinstance(categories, list) else [_text(categories)]:
-            yield Row(path, category and texts.setdefault(category, category), split, group)
+            yield Row(path, category and tidy(category), split, group)
 
 
 def _text(value: Any) -> str | None:

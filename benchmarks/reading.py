@@ -1,0 +1,137 @@
+"""Measure decoding, listing and the search for copies.
+
+Usage: python benchmarks/reading.py PHOTOS [decode] [list] [copies]
+
+PHOTOS is any collection of ordinary photos. Times are CPU seconds.
+"""
+
+import io
+import json
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
+
+SIDE = 224
+COPIES = {"quality 20": (1, 20), "half size, quality 75": (0.5, 75), "quarter size": (0.25, 75), "double size": (2, 80)}
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def pixels_of(data: bytes) -> np.ndarray:
+    return resize_square(decode(data, SIDE).image, SIDE)
+
+
+def compare_decoding(name: str, folder: Path) -> None:
+    from torchvision.datasets import ImageFolder
+    from torchvision.transforms import Resize
+
+    peer = ImageFolder(folder, Resize((SIDE, SIDE)))
+    collection = read_collection(folder)
+    paths = collection.images["path"].to_pylist()
+    rounds = [
+        (
+            cpu_seconds(lambda: [np.asarray(image) for image, _ in peer]),
+            cpu_seconds(lambda: [pixels_of(read_image_bytes(collection.root, path)) for path in paths]),
+        )
+        for _ in range(5)
+    ]
+    theirs, ours = np.median(rounds, axis=0) * 1000 / len(paths)
+    size = np.mean([(folder / path).stat().st_size for path in paths]) / 1e6
+    print(f"{name} ({size:.2f} MB): ImageFolder {theirs:.1f} ms, Fieldmark {ours:.1f} ms, {theirs / ours:.2f}x")
+
+
+def measure_decoding(photos: list[bytes], scratch: Path) -> None:
+    for folder in ("ordinary", "large"):
+        (scratch / folder / "photos").mkdir(parents=True)
+    for number, data in enumerate(photos[:200]):
+        (scratch / "ordinary" / "photos" / f"{number}.jpg").write_bytes(data)
+    # Mosaics, because an enlarged photo has too little detail to cost what a camera's file does.
+    random = np.random.default_rng(0)
+    for number in range(8):
+        mosaic = Image.new("RGB", (4000, 3000))
+        for tile, choice in enumerate(random.integers(len(photos), size=64)):
+            mosaic.paste(decode(photos[choice]).image.resize((500, 375)), (tile % 8 * 500, tile // 8 * 375))
+        mosaic.save(scratch / "large" / "photos" / f"{number}.jpg", quality=92)
+    compare_decoding("12-megapixel JPEG", scratch / "large")
+    compare_decoding("Photos as given", scratch / "ordinary")
+
+
+def write_table(path: Path, rows: int) -> None:
+    with path.open("w") as file:
+        file.write("path,category\n")
+        file.writelines(f"images/{row % 1000}/{row:09}.jpg,class {row % 1000}\n" for row in range(rows))
+
+
+def write_coco(path: Path, images: int) -> None:
+    """As many annotations for each image, with outlines as long, as in COCO 2017."""
+    shape = json.dumps({"segmentation": [[123.45] * 50], "bbox": [1.5, 2.5, 30.5, 40.5], "iscrowd": 0})[1:]
+    entries = [{"id": key, "file_name": f"{key:012}.jpg", "width": 640, "height": 480} for key in range(images)]
+    categories = [{"id": key, "name": f"class {key}"} for key in range(80)]
+    with path.open("w") as file:
+        file.write(json.dumps({"images": entries, "categories": categories})[:-1] + ', "annotations": [')
+        for key in range(7 * images):
+            file.write(f'{"," if key else ""}{{"image_id": {key // 7}, "category_id": {key // 3 % 80}, {shape}')
+        file.write("]}")
+
+
+def list_once(path: Path) -> str:
+    seconds = cpu_seconds(lambda: read_collection(path))
+    return f"{seconds:.1f} s, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+
+
+def measure_listing(photos: list[bytes], scratch: Path) -> None:
+    (scratch / "lists" / "images" / "0").mkdir(parents=True)
+    for name in ("images/0/000000000.jpg", "000000000000.jpg"):
+        (scratch / "lists" / name).write_bytes(photos[0])
+    for write, name, size in ((write_table, "table.csv", 1_000_000), (write_coco, "coco.json", 120_000)):
+        for count in (size // 10, size):
+            path = scratch / "lists" / name
+            write(path, count)
+            with ProcessPoolExecutor(1, get_context("forkserver")) as fresh_process:
+                result = fresh_process.submit(list_once, path).result()
+            print(f"{name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB: {result}")
+
+
+def saved_again(data: bytes, scale: float, quality: int) -> bytes:
+    image, stream = decode(data).image, io.BytesIO()
+    size = (round(image.width * scale), round(image.height * scale))
+    image.resize(size, Image.Resampling.LANCZOS).save(stream, "JPEG", quality=quality)
+    return stream.getvalue()
+
+
+def measure_copies(photos: list[bytes], scratch: Path) -> None:
+    hashes = [perceptual_hash(pixels_of(data)) for data in photos]
+    print(f"{len(hashes) - len(set(copy_sets(hashes)))} of {len(hashes)} photos are taken for a copy of another")
+    chosen = np.linspace(0, len(photos) - 1, 100, dtype=int)
+    for name, change in COPIES.items():
+        labels = copy_sets(hashes + [perceptual_hash(pixels_of(saved_again(photos[row], *change))) for row in chosen])
+        print(f"{name}: {np.mean(labels[chosen] == labels[len(hashes) :]):.0%} of {len(chosen)} copies found")
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    parts = {"list": measure_listing, "decode": measure_decoding, "copies": measure_copies}
+    collection = read_collection(sys.argv[1])
+    photos = [read_image_bytes(collection.root, path) for path in collection.images["path"].to_pylist()[:5000]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in sys.argv[2:] or parts:
+            parts[part](photos, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
