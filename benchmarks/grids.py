@@ -3,7 +3,7 @@
     python benchmarks/grids.py DATA/grids [--grima EXECUTABLE] [--gaston EXECUTABLE]
 
 The folder holds .npz files and an expected.csv with the columns file, support, induced and patterns. A peer's parsing
-is excluded by subtracting a run at the highest support that it accepts.
+is excluded by subtracting a run at the highest support that it accepts. Gaston's ratio is given with and without it.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def time_grima(program: Path, grids: list[Grid], support: int, induced: bool, fo
     return seconds - parsing, int(re.findall(r"nb_total_pat,(\d+)", output or "")[0])
 
 
-def time_gaston(program: Path, grids: list[Grid], support: int, folder: Path) -> tuple[float, bool]:
+def time_gaston(program: Path, grids: list[Grid], support: int, folder: Path) -> tuple[float, float | None]:
+    """The seconds of the whole process, and of a run that only reads. The latter is None if Gaston was stopped."""
     lines = []
     for number, grid in enumerate(grids):
         nodes = grid.labels.ravel() >= 0
@@ -82,11 +83,15 @@ def time_gaston(program: Path, grids: list[Grid], support: int, folder: Path) ->
         lines += [f"e {numbers[a]} {numbers[b]} 0" for a, b in edges_of(grid.labels)]
     (folder / "grids.txt").write_text("\n".join(lines) + "\n")
     seconds, output = run_peer([program, support, "grids.txt"], folder, GASTON_TIMEOUT)
-    return seconds - run_peer([program, len(grids) + 1, "grids.txt"], folder)[0], output is not None
+    return seconds, None if output is None else run_peer([program, len(grids) + 1, "grids.txt"], folder)[0]
 
 
 def compare_with_peers(data: Path, grima: Path | None, gaston: Path | None, scratch: Path) -> None:
-    print("| Grids | Support | Form | Patterns | Fieldmark | Authors' program | Gaston |\n" + "|---" * 7 + "|")
+    print(
+        "| Grids | Support | Form | Patterns | Fieldmark | Authors' program | Gaston (mining alone) |\n"
+        + "|---" * 7
+        + "|"
+    )
     ratios = []
     for case in csv.DictReader((data / "expected.csv").read_text().splitlines()):
         grids = list(load_grids(data / case["file"]).values())
@@ -98,10 +103,12 @@ def compare_with_peers(data: Path, grima: Path | None, gaston: Path | None, scra
             seconds, found = time_grima(grima.resolve(), grids, support, induced, scratch)
             assert found == patterns, f"The authors' program finds {found} on {case}"
             ratios.append(seconds / ours)
-            peers[0] = f"{seconds:.2f} s, {seconds / ours:.0f}x"
+            peers[0] = f"{seconds / ours:.0f}x"
         if gaston:
-            seconds, finished = time_gaston(gaston.resolve(), grids, support, scratch)
-            peers[1] = f"{seconds:.3f} s, {seconds / ours:.1f}x" if finished else f"stopped, over {seconds / ours:.0f}x"
+            seconds, reading = time_gaston(gaston.resolve(), grids, support, scratch)
+            peers[1] = f"over {seconds / ours:.0f}x"
+            if reading is not None:
+                peers[1] = f"{seconds / ours:.1f}x ({(seconds - reading) / ours:.1f}x)"
         form = "induced" if induced else "general"
         cells = [Path(case["file"]).stem, support, form, f"{patterns:,}", f"{ours * 1000:.1f} ms", *peers]
         print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
+from mining.grids.compiled import helper, kernel
 from mining.grids.inputs import NO_EDGE
 from mining.grids.lattice import UNLABELLED, Lattice, frame, probe_offset
 from mining.grids.shape import (
@@ -42,20 +41,18 @@ class Frontier(NamedTuple):
 
 
 class Counters(NamedTuple):
-    """Working space for counting one pattern's extensions, by probe: one probe for each slot to try."""
+    """Working space for counting one pattern's extensions."""
 
-    probes: np.ndarray  # Slot, row offset, column offset, number of distinct tokens met.
-    tallies: np.ndarray  # Of TALLY, by probe and token. All zero between patterns.
-    met: np.ndarray  # The distinct tokens.
-
-
-def empty_counters(probes: int, tokens: int) -> Counters:
-    return Counters(
-        np.empty((probes, 4), np.int32), np.zeros((probes, tokens), TALLY), np.empty((probes, tokens + 1), np.int32)
-    )
+    slots: np.ndarray
+    tallies: np.ndarray  # Of TALLY, by token. All zero between slots.
+    met: np.ndarray  # The distinct tokens of one slot.
 
 
-@register_jitable
+def empty_counters(slots: int, tokens: int) -> Counters:
+    return Counters(np.empty(slots, np.int32), np.zeros(tokens, TALLY), np.empty(tokens + 1, np.int32))
+
+
+@helper
 def _rebuild(shape: Shape, form: int, lattice: Lattice, frontier: Frontier, pattern: int) -> None:
     index = frontier.first + pattern
     for step in range(frontier.steps - 1, -1, -1):
@@ -68,58 +65,48 @@ def _rebuild(shape: Shape, form: int, lattice: Lattice, frontier: Frontier, patt
         nodes = take_step(shape, form, nodes, step)
 
 
-@register_jitable
+@helper
 def _write_step(shape: Shape, lattice: Lattice, step: int, slot: int, token: int) -> None:
     shape.code[step, 0], shape.code[step, 1], shape.code[step, 2] = slot, lattice.labels[token], lattice.edges[token]
 
 
-@register_jitable
-def _choose_slots(counters: Counters, shape: Shape, form: int, frontier: Frontier, pattern: int) -> int:
-    """Sets the slots to try: the later ones that served the parent, and those of a node that the last step added."""
+@helper
+def _choose_slots(slots: np.ndarray, shape: Shape, form: int, frontier: Frontier, pattern: int) -> int:
+    """Lists and counts the slots to try: the later ones that served the parent, and those of a newly added node."""
     if frontier.steps == 1:
-        counters.probes[0, 0] = 0  # Any edge can be turned to point right.
+        slots[0] = 0  # Any edge can be turned to point right.
         return 1
     last = frontier.tree[frontier.first + pattern]
-    probes = 0
-    for index in range(frontier.slot_ranges[pattern, 0], frontier.slot_ranges[pattern, 1]):
-        counters.probes[probes, 0] = frontier.slots[index]
-        probes += is_free(shape, form, last.nodes, frontier.slots[index])
+    chosen = 0
+    for slot in frontier.slots[frontier.slot_ranges[pattern, 0] : frontier.slot_ranges[pattern, 1]]:
+        slots[chosen] = slot
+        chosen += is_free(shape, form, slot)
     for slot in range(4 * frontier.tree[last.parent].nodes, 4 * last.nodes):
-        counters.probes[probes, 0] = slot
-        probes += is_free(shape, form, last.nodes, slot)
-    return probes
+        slots[chosen] = slot
+        chosen += is_free(shape, form, slot)
+    return chosen
 
 
-@register_jitable
-def _aim(counters: Counters, probes: int, shape: Shape, cell_size: int) -> None:
-    for probe in range(probes):
-        row, column = target(shape, counters.probes[probe, 0])
-        offset = probe_offset(row, column, counters.probes[probe, 0] & 3, cell_size)
-        counters.probes[probe, 1], counters.probes[probe, 2], counters.probes[probe, 3] = offset[0], offset[1], 0
-
-
-@register_jitable
-def _tally(counters: Counters, probes: int, lattice: Lattice, places: np.ndarray) -> None:
-    """Counts the tokens under each probe over all places. Branches here would be mispredicted, so there are none."""
+@helper
+def _tally(counters: Counters, lattice: Lattice, places: np.ndarray, rows: int, columns: int) -> int:
+    """Counts the tokens at one offset from all places, and returns how many are distinct."""
+    distinct = 0
+    # A branch here would often be mispredicted, so there is none.
     for place in places:
         grid, site, down, right = frame(lattice, place)
-        for probe in range(np.uint32(probes)):
-            token = lattice.tokens[
-                np.uint32(site + counters.probes[probe, 1] * down + counters.probes[probe, 2] * right)
-            ]
-            tally = counters.tallies[probe, np.uint32(token)]
-            counters.met[probe, np.uint32(counters.probes[probe, 3])] = token
-            counters.probes[probe, 3] += tally.places == 0
-            tally.places += 1
-            tally.support += tally.last_grid != grid + 1
-            tally.last_grid = grid + 1
+        token = np.uint32(lattice.tokens[np.uint32(site + rows * down + columns * right)])
+        tally = counters.tallies[token]
+        counters.met[np.uint32(distinct)] = token
+        distinct += tally.places == 0
+        tally.places += 1
+        tally.support += tally.last_grid != grid + 1
+        tally.last_grid = grid + 1
+    return distinct
 
 
-@register_jitable
+@helper
 def _judge(child: np.record, shape: Shape, form: int, nodes: int, step: int) -> None:
     """Fills in what follows from the shape of a child, whose last step is already written in the code."""
-    child.row, child.column = target(shape, child.slot)
-    child.length = step + 1
     child.nodes = take_step(shape, form, nodes, step)
     deadline = closing_deadline(shape, child.nodes) if form == INDUCED else 0
     child.whole = deadline == 0
@@ -128,7 +115,7 @@ def _judge(child: np.record, shape: Shape, form: int, nodes: int, step: int) -> 
     undo_step(shape, nodes, child.slot)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_extensions(
     lattice: Lattice,
     frontier: Frontier,
@@ -146,26 +133,26 @@ def find_extensions(
         if parent.support < support:
             continue
         _rebuild(shape, form, lattice, frontier, pattern)
-        probes = _choose_slots(counters, shape, form, frontier, pattern)
-        _aim(counters, probes, shape, lattice.cell_size)
-        _tally(counters, probes, lattice, frontier.places[start : start + parent.places])
-        for probe in range(probes):
-            for index in range(counters.probes[probe, 3]):
-                token = counters.met[probe, index]
-                tally = counters.tallies[probe, token]
+        for slot in counters.slots[: _choose_slots(counters.slots, shape, form, frontier, pattern)]:
+            row, column = target(shape, slot)
+            rows, columns = probe_offset(row, column, slot & 3, lattice.cell_size)
+            distinct = _tally(counters, lattice, frontier.places[start : start + parent.places], rows, columns)
+            for token in counters.met[:distinct]:
+                tally = counters.tallies[token]
                 # The first node has a pattern's smallest label. This test also rules out holes.
                 if tally.support >= support and lattice.labels[token] >= shape.code[0, 1]:
                     child = out[found]
-                    child.parent, child.slot, child.token = frontier.first + pattern, counters.probes[probe, 0], token
+                    child.parent, child.length = frontier.first + pattern, frontier.steps + 1
+                    child.slot, child.row, child.column, child.token = slot, row, column, token
                     child.support, child.places = tally.support, tally.places
-                    _write_step(shape, lattice, frontier.steps, child.slot, token)
+                    _write_step(shape, lattice, frontier.steps, slot, token)
                     _judge(child, shape, form, parent.nodes, frontier.steps)
                     found += 1
                 tally.support = tally.places = tally.last_grid = 0
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def collect_places(
     lattice: Lattice, parents: Frontier, children: Frontier, groups: np.ndarray, cursors: np.ndarray
 ) -> None:
@@ -188,11 +175,12 @@ def collect_places(
             cursors[children.tree[children.first + child].token] = 0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def collect_roots(lattice: Lattice, cursors: np.ndarray, places: np.ndarray) -> None:
     """Writes the four places of every node at the cursor of its token."""
     for site, token in enumerate(lattice.tokens):
         if token and lattice.edges[token] == UNLABELLED:
-            for rotation in range(4):
-                places[cursors[token] + rotation] = 4 * site + rotation
+            cursor = cursors[token]
             cursors[token] += 4
+            for rotation in range(4):
+                places[np.uint32(cursor + rotation)] = 4 * site + rotation

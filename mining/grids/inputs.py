@@ -83,7 +83,7 @@ def _label_array(values: ArrayLike, name: str) -> np.ndarray:
         raise InputError(
             f"{name} holds {array.dtype} values, but labels must be integers. Convert it with astype(int)."
         )
-    if array.size and (array.min() < HOLE or array.max() > MAX_LABEL):
+    if array.size and (array.min() < HOLE or (array.itemsize >= 4 and array.max() > MAX_LABEL)):
         raise InputError(
             f"{name} holds labels from {array.min()} to {array.max()}. "
             f"Renumber them to lie between 0 and {MAX_LABEL}; -1 marks a hole or a missing edge."
@@ -116,8 +116,9 @@ def load_grids(path: str | Path) -> dict[str, Grid]:
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:  # type: ignore[arg-type]
-            too_large = sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES
+        with zipfile.ZipFile(path) as archive:
+            too_large = sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES
+        with np.load(path, allow_pickle=False) as archive:
             arrays = {} if too_large else {name: np.asarray(archive[name]) for name in archive.files}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

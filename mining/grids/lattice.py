@@ -10,9 +10,9 @@ that holds the node's label with the label of the edge on that side.
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from mining.errors import InputError
+from mining.grids.compiled import Integers, helper
 from mining.grids.inputs import HOLE, Grid
 
 # Directions and rotations go clockwise: right, down, left, up.
@@ -56,7 +56,7 @@ def lay_out(grids: list[Grid]) -> Lattice:
     return Lattice(tokens, owners, starts, moves, labels, edges, cell_size)
 
 
-def symbols(labels: np.ndarray, edges: np.ndarray | int | None) -> np.ndarray:
+def symbols(labels: np.ndarray, edges: Integers) -> np.ndarray:
     """Pairs (node label, edge label) as single numbers that sort as the pairs do."""
     return np.where(labels == HOLE, HOLE, (labels.astype(np.int64) << 32) + edges - UNLABELLED)
 
@@ -87,17 +87,17 @@ def _symbol_tokens(sites: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return np.searchsorted(alphabet, sites).astype(np.int32), labels.astype(np.int32), edges.astype(np.int32)
 
 
-@register_jitable
-def probe_offset(row, column, direction, cell_size):  # type: ignore[no-untyped-def]
+@helper
+def probe_offset(row: Integers, column: Integers, direction: Integers, cell_size: int) -> tuple[Integers, Integers]:
     """The rows and columns of sites from a pattern's first node to the token of a step into (row, column)."""
     to_port = cell_size // 2
     return cell_size * row - to_port * ROW_STEP[direction], cell_size * column - to_port * COLUMN_STEP[direction]
 
 
-@register_jitable
-def frame(lattice: Lattice, place: int) -> tuple[int, int, int, int]:
+@helper
+def frame(lattice: Lattice, place: int) -> tuple[Integers, Integers, int, int]:
     """A place's grid and site, and the distances in sites of one row and one column of the pattern lying there."""
     # Unsigned indices spare numba its check for negative ones, here and in the other inner loops.
     site, rotation = np.uint32(place >> 2), np.uint32(place & 3)
     grid = np.uint32(lattice.owners[np.uint32(site // BLOCK)])
-    return grid, site, lattice.moves[grid, np.uint32(rotation + 1)], lattice.moves[grid, rotation]  # type: ignore[return-value]
+    return grid, site, lattice.moves[grid, np.uint32(rotation + 1)], lattice.moves[grid, rotation]

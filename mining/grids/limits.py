@@ -11,14 +11,14 @@ from mining.errors import InputError
 class Limits:
     """Bounds on a search. None reads a clock, so a search that is cut short still gives the same result every time."""
 
-    patterns: int = 1_000_000  # In the result.
+    patterns: int | None = None  # In the result. By default 1,000,000, or with a budget twice the budget plus 10,000.
     nodes: int = 128  # In one pattern.
     occurrences: int = 2**27  # Held for the patterns of one size, at four bytes each. Two sizes are held at once.
     work: int = 10**10  # Look-ups in the grids, or their equivalent in other work.
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, int | np.integer) or value < 1:
+            if (name, value) != ("patterns", None) and not (isinstance(value, int | np.integer) and value >= 1):
                 raise InputError(f"The limit on {name} must be a positive integer, not {value!r}.")
 
 
@@ -27,6 +27,7 @@ class Bounds:
         self.support = support  # What the result promises: all patterns that are this frequent.
         self.floor = support  # What a new pattern needs. Higher than `support` once the result is full.
         self.limits = limits
+        self.most_patterns = limits.patterns or (1_000_000 if budget is None else 2 * budget + 10_000)
         self._budget = budget
         self._histogram = np.zeros(grids + 1, np.int64)
         self._work_left = limits.work
@@ -42,7 +43,7 @@ class Bounds:
         self._histogram += np.bincount(supports, minlength=len(self._histogram))
         if self._budget is not None:
             self.support = max(self.support, self._support_of_rank(self._budget))
-        overflow = self._support_of_rank(self.limits.patterns + 1)
+        overflow = self._support_of_rank(self.most_patterns + 1)
         self._lose("patterns", overflow)
         self.floor = max(self.support, overflow + 1)
 
@@ -57,7 +58,7 @@ class Bounds:
         """Which of these patterns to extend: all, or the most frequent that fit. Their work counts as spent."""
         needs = {
             "occurrences": (steps["places"], self.limits.occurrences),
-            "patterns": (np.ones_like(work), self.limits.patterns),
+            "patterns": (np.ones_like(work), self.most_patterns),
             "work": (work, self._work_left),
         }
         chosen: np.ndarray | slice = slice(None)

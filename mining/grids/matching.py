@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
 from mining.errors import InputError
 from mining.grids.batches import in_batches, thread_count
+from mining.grids.compiled import helper, kernel
 from mining.grids.inputs import GridsLike, checked_grids
 from mining.grids.lattice import Lattice, lay_out, symbols
 from mining.grids.patterns import EDGE, LABEL, Patterns
@@ -89,14 +88,14 @@ class Matcher:
         return Occurrences(pattern, grid, rotation, row - up, column - left, up + down + 1, left + right + 1)
 
 
-@register_jitable
+@helper
 def _match_site(lattice: Lattice, trie: Trie, grid: int, site: int, queue: np.ndarray, hits: np.ndarray) -> int:
     """Writes `4 * pattern + rotation` for each pattern whose first node lies on the site, and returns their number."""
     first = find_entry(trie, 0, lattice.tokens[site]).probe
     if not first:
         return 0
-    for rotation in range(4):
-        queue[rotation] = 4 * first + rotation
+    for turn in range(4):
+        queue[turn] = 4 * first + turn
     done, queued, found = 0, 4, 0
     # Every write is made, and only the wanted ones are kept: that is cheaper than a branch.
     while done < queued:
@@ -114,7 +113,7 @@ def _match_site(lattice: Lattice, trie: Trie, grid: int, site: int, queue: np.nd
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count(
     lattice: Lattice, trie: Trie, grids: tuple[int, int], queue: np.ndarray, hits: np.ndarray, counts: np.ndarray
 ) -> None:
@@ -124,7 +123,7 @@ def _count(
                 counts[grid, hits[hit] >> 2] += 1
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _locate(lattice: Lattice, trie: Trie, queue: np.ndarray, hits: np.ndarray, out: np.ndarray, most: int) -> int:
     """Writes as many (pattern, place) as fit, and returns how many there are, giving up past `most`."""
     total = 0

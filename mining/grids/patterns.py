@@ -29,10 +29,17 @@ class Pattern:
         numbers = {(0, 0): 0}
         words = [str(self.steps[0][LABEL])]
         for row, column, direction, label, edge in self.steps[1:]:
-            source = numbers[row - ROW_STEP[direction], column - COLUMN_STEP[direction]]
+            source = numbers[row - ROW_STEP.item(direction), column - COLUMN_STEP.item(direction)]
             numbers.setdefault((row, column), len(numbers))
             words.append(f"{source}{DIRECTION_LETTERS[direction]}{label}" + ("" if edge == UNLABELLED else f"/{edge}"))
         return " ".join(words)
+
+    @property
+    def rows(self) -> str:
+        """The node labels on one line, such as `2 5 / 7 .`."""
+        cells = {(step[ROW], step[COLUMN]): str(step[LABEL]) for step in self.steps}
+        rows, columns = (range(min(axis), max(axis) + 1) for axis in zip(*cells, strict=True))
+        return " / ".join(" ".join(cells.get((row, column), ".") for column in columns) for row in rows)
 
     @property
     def grid(self) -> Grid:

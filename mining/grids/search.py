@@ -28,7 +28,7 @@ class Search:
         found = np.concatenate(self.found, dtype=STEP)
         found = found.compress(found["support"] >= self.bounds.support)
         order = np.argsort(-found["support"], kind="stable")
-        return found.take(order[: self.bounds.limits.patterns]), frontier.tree
+        return found.take(order[: self.bounds.most_patterns]), frontier.tree
 
     def _single_nodes(self) -> Frontier:
         lattice = self.lattice

@@ -9,8 +9,8 @@ canonical codes reaches every pattern once.
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
+from mining.grids.compiled import helper
 from mining.grids.inputs import NO_EDGE
 from mining.grids.lattice import COLUMN_STEP, ROW_STEP
 
@@ -37,7 +37,7 @@ def empty_shape(steps: int) -> Shape:
     return Shape(*(np.empty(size, np.int32) for size in [(steps, 3), (steps, 3), (4 * steps, 2), steps, steps]))
 
 
-@register_jitable
+@helper
 def node_at(shape: Shape, nodes: int, row: int, column: int) -> int:
     found = NOBODY
     for node in range(nodes):
@@ -46,33 +46,33 @@ def node_at(shape: Shape, nodes: int, row: int, column: int) -> int:
     return found
 
 
-@register_jitable
+@helper
 def target(shape: Shape, slot: int) -> tuple[int, int]:
     """The cell that a slot points at."""
     return shape.nodes[slot >> 2, 0] + ROW_STEP[slot & 3], shape.nodes[slot >> 2, 1] + COLUMN_STEP[slot & 3]
 
 
-@register_jitable
+@helper
 def facing(slot: int, node: int) -> int:
     """The slot of `node` that points back along `slot`."""
     return 4 * node + ((slot + 2) & 3)
 
 
-@register_jitable
+@helper
 def add_node(shape: Shape, node: int, row: int, column: int, label: int) -> None:
     shape.nodes[node, 0], shape.nodes[node, 1], shape.nodes[node, 2] = row, column, label
     for slot in range(4 * node, 4 * node + 4):
         shape.links[slot, 0] = NOBODY
 
 
-@register_jitable
+@helper
 def join(shape: Shape, slot: int, node: int, edge: int) -> None:
     shape.links[slot, 0], shape.links[slot, 1] = node, edge
     back = facing(slot, node)
     shape.links[back, 0], shape.links[back, 1] = slot >> 2, edge
 
 
-@register_jitable
+@helper
 def take_step(shape: Shape, form: int, nodes: int, step: int) -> int:
     """Adds step number `step` of the code to a shape of `nodes` nodes, and returns the new number of nodes."""
     slot, label, edge = shape.code[step, 0], shape.code[step, 1], shape.code[step, 2]
@@ -92,7 +92,7 @@ def take_step(shape: Shape, form: int, nodes: int, step: int) -> int:
     return nodes + 1
 
 
-@register_jitable
+@helper
 def undo_step(shape: Shape, nodes: int, slot: int) -> None:
     """Takes back the last step, which went through `slot` of a shape that had `nodes` nodes."""
     node = shape.links[slot, 0]
@@ -103,8 +103,8 @@ def undo_step(shape: Shape, nodes: int, slot: int) -> None:
             shape.links[side, 0] = NOBODY
 
 
-@register_jitable
-def is_free(shape: Shape, form: int, nodes: int, slot: int) -> bool:
+@helper
+def is_free(shape: Shape, form: int, slot: int) -> bool:
     """Whether a canonical code could take a step through this slot."""
     if shape.links[slot, 0] != NOBODY:
         return False
@@ -117,7 +117,7 @@ def is_free(shape: Shape, form: int, nodes: int, slot: int) -> bool:
     return True
 
 
-@register_jitable
+@helper
 def closing_deadline(shape: Shape, nodes: int) -> int:
     """The last slot that can still join the most urgent pair of unjoined neighbours. 0 if there is no such pair."""
     for slot in range(4 * nodes):
@@ -127,7 +127,7 @@ def closing_deadline(shape: Shape, nodes: int) -> int:
     return 0
 
 
-@register_jitable
+@helper
 def compare_walk(shape: Shape, form: int, nodes: int, start: int, rotation: int) -> int:
     """Negative, zero or positive as the walk from `start` is smaller than, equal to or larger than the code."""
     for node in range(nodes):
@@ -157,7 +157,7 @@ def compare_walk(shape: Shape, form: int, nodes: int, start: int, rotation: int)
     return 0
 
 
-@register_jitable
+@helper
 def symmetry(shape: Shape, form: int, nodes: int) -> int:
     """How many rotations map the shape onto itself (1, 2 or 4), or 0 if its code is not canonical."""
     equal_walks = 0

@@ -7,8 +7,8 @@ consecutive. A hash table takes a probe and the token seen there to the longer p
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
+from mining.grids.compiled import Integers, helper
 from mining.grids.lattice import probe_offset
 from mining.grids.patterns import COLUMN, DIRECTION, ROW, Patterns
 
@@ -26,17 +26,17 @@ class Trie(NamedTuple):
     shift: np.uint64
 
 
-@register_jitable
-def _key(probe, token):  # type: ignore[no-untyped-def]
+@helper
+def _key(probe: Integers, token: Integers) -> Integers:
     return (np.int64(probe) << 32) + token + 1
 
 
-@register_jitable
-def _bucket(key, shift):  # type: ignore[no-untyped-def]
+@helper
+def _bucket(key: Integers, shift: np.uint64) -> Integers:
     return (np.uint64(key) * GOLDEN_RATIO) >> shift
 
 
-@register_jitable
+@helper
 def find_entry(trie: Trie, probe: int, token: int) -> np.record:
     """The entry for a token under a probe. It is all zero if no code goes on that way."""
     key = _key(probe, token)
