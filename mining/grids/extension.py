@@ -177,10 +177,14 @@ def collect_places(
 
 @kernel
 def collect_roots(lattice: Lattice, cursors: np.ndarray, places: np.ndarray) -> None:
-    """Writes the four places of every node at the cursor of its token."""
-    for site, token in enumerate(lattice.tokens):
-        if token and lattice.edges[token] == UNLABELLED:
-            cursor = cursors[token]
-            cursors[token] += 4
-            for rotation in range(4):
-                places[np.uint32(cursor + rotation)] = 4 * site + rotation
+    """Writes each node's places at the cursor of its token: the rotations that face a label at least as large."""
+    _, reach = probe_offset(0, 1, 0, lattice.cell_size)
+    for grid in range(len(lattice.moves)):
+        for site in range(lattice.starts[grid], lattice.starts[grid + 1]):
+            token = np.uint32(lattice.tokens[site])
+            if token and lattice.edges[token] == UNLABELLED:
+                cursor = cursors[token]
+                for rotation in range(4):
+                    places[np.uint32(cursor)] = 4 * site + rotation
+                    cursor += lattice.tokens[np.uint32(site + reach * lattice.moves[grid, rotation])] >= token
+                cursors[token] = cursor

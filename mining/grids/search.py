@@ -38,7 +38,9 @@ class Search:
         roots["parent"], roots["nodes"], roots["token"], roots["places"] = -1, 1, np.arange(len(places)), places
         roots["support"] = places // 4  # An upper bound is enough.
         frontier = _frontier(roots, 0, 1, np.empty(0, np.int32), np.zeros((len(roots), 2), np.int64))
-        collect_roots(lattice, frontier.starts.copy(), frontier.places)
+        ends = frontier.starts.copy()
+        collect_roots(lattice, ends, frontier.places)
+        roots["places"] = ends - frontier.starts
         return frontier
 
     def _extensions(self, frontier: Frontier) -> np.ndarray:
