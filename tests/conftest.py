@@ -1,5 +1,7 @@
 import os
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -14,3 +16,36 @@ def shared_data():
     if "FIELDMARK_TEST_DATA" not in os.environ:
         pytest.skip("set FIELDMARK_TEST_DATA to a folder of the public data sets")
     return Path(os.environ["FIELDMARK_TEST_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def feature_cache(tmp_path_factory):
+    """One cache for the whole run, apart from the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIELDMARK_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def aquarium(tmp_path_factory):
+    """A drawn collection, and where everything in it was drawn."""
+    from mining.demo import Species, draw_collection
+
+    folder = tmp_path_factory.mktemp("aquarium") / "images"
+    species = {
+        "checkered": Species(marks=("checks",)),
+        "eyespot": Species(marks=("eyespot",)),
+        "starred": Species(marks=("star",), watermarked=0.5),
+    }
+    return SimpleNamespace(folder=folder, species=species, truth=draw_collection(folder, species, images=48))
+
+
+@pytest.fixture(scope="session")
+def mined(aquarium, tmp_path_factory, feature_cache):
+    """`mined(method)` is the aquarium's catalog, mined once with the defaults. Tests must not change it."""
+    import mining
+
+    return cache(
+        lambda method="vigmm-parm": mining.mine(aquarium.folder, tmp_path_factory.mktemp("out"), method=method)
+    )

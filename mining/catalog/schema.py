@@ -1,0 +1,101 @@
+"""The catalog on disk: its tables and where their files lie. docs/catalog.md describes every column."""
+
+import pyarrow as pa
+from upath import UPath
+
+FORMAT_VERSION = 1
+
+CATALOG_MARKER = "fieldmark.json"
+RUNS_FOLDER = "runs"
+STAGING_FOLDER = ".staging"
+RUN_MARKER = "finished.json"
+RUN_FILE = "run.parquet"
+IMAGES_FILE = "images.parquet"
+PATTERNS_FILE = "patterns.parquet"
+DETECTORS_FILE = "detectors.safetensors"
+SHARED_FILE = "shared.safetensors"
+
+RUNS = pa.schema(
+    {
+        "run_id": pa.string(),
+        "source": pa.string(),
+        "root": pa.string(),
+        "format": pa.string(),
+        "category_ids": pa.string(),
+        "method": pa.string(),
+        "categories": pa.list_(pa.string()),
+        "reference": pa.string(),
+        "reference_root": pa.string(),
+        "settings": pa.string(),
+        "backbone": pa.string(),
+        "weights_digest": pa.string(),
+        "versions": pa.string(),
+        "seconds": pa.string(),
+        "category_notes": pa.string(),
+    }
+)
+
+FACTS = pa.schema(
+    {
+        "status": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "content_hash": pa.string(),
+        "perceptual_hash": pa.binary(),
+    }
+)
+
+IMAGES = pa.schema(
+    {
+        "run_id": pa.string(),
+        "image_id": pa.string(),
+        "path": pa.string(),
+        "categories": pa.list_(pa.string()),
+        "split": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "status": pa.string(),
+        "group": pa.string(),
+        "source_id": pa.string(),
+        "content_hash": pa.string(),
+        "is_reference": pa.bool_(),
+        "in_panel": pa.bool_(),
+        "counted": pa.bool_(),
+    }
+)
+
+PATTERNS = pa.schema(
+    {
+        "pattern_id": pa.string(),
+        "run_id": pa.string(),
+        "method": pa.string(),
+        "category": pa.string(),
+        "kind": pa.string(),
+        "rank": pa.int32(),
+        "frequency": pa.float64(),
+        "frequency_low": pa.float64(),
+        "frequency_high": pa.float64(),
+        "precision": pa.float64(),
+        "other_rate": pa.float64(),
+        "f1": pa.float64(),
+        "q_value": pa.float64(),
+        "confirmed": pa.bool_(),
+        "held_out_images": pa.int64(),
+        "other_images": pa.int64(),
+        "locality": pa.float64(),
+        "likely_shortcut": pa.bool_(),
+        "shortcut_reason": pa.string(),
+        "threshold": pa.float32(),
+        "detector": pa.int32(),
+        "details": pa.string(),
+    }
+)
+
+OCCURRENCES = pa.schema(
+    {"pattern_id": pa.string(), "image_id": pa.string()}
+    | {name: pa.float32() for name in ("score", "x", "y", "width", "height")}
+)
+
+
+def occurrences_file(run_folder: UPath, part: int) -> UPath:
+    return run_folder / f"occurrences-{part:05}.parquet"

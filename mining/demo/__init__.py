@@ -1,0 +1,26 @@
+"""Drawn collections with known marks: the demo's data, and the tests' ground truth."""
+
+from pathlib import Path
+
+from mining.demo.aquarium import Planted, Species, draw_collection
+from mining.errors import InputError
+
+__all__ = ["DEMO_SPECIES", "Planted", "Species", "draw_collection", "draw_demo"]
+
+DEMO_SPECIES = {
+    "checkered": Species(marks=("checks",)),
+    "eyespot": Species(marks=("eyespot",)),
+    "starred": Species(marks=("star",), watermarked=0.5),
+    "striped": Species(marks=("stripes",)),
+}
+_MARKER = ".fieldmark-demo"
+
+
+def draw_demo(folder: Path) -> Path:
+    """Draw the demo's images under `folder`, which must be new, empty or an earlier demo, and say where they are."""
+    if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds other files. Choose a new or empty folder with --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    draw_collection(folder / "images", DEMO_SPECIES, images=60)
+    return folder / "images"

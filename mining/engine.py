@@ -1,0 +1,101 @@
+"""Where work runs. An engine only places calls; what they do is written once, in the stages."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import Any, Literal, Protocol, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
+
+from mining.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# "shards" of images go through the backbone; "actors" keep torch loaded between units; "tasks" need only a CPU.
+Placement = Literal["shards", "actors", "tasks"]
+
+
+class Engine(Protocol):
+    @property
+    def workers(self) -> int:
+        """How many calls can run at once."""
+
+    def map(
+        self, work: Callable[[Item], Result], items: Sequence[Item], placement: Placement
+    ) -> Iterable[tuple[int, Result]]:
+        """Yield (index, work(item)) in any order. `work` must be picklable, and harmless to repeat."""
+
+
+class LocalEngine:
+    """One thread a core, each computing on that core alone: faster than splitting every operation, and repeatable."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers = workers or cpu_count()
+
+    def map(
+        self, work: Callable[[Item], Result], items: Sequence[Item], placement: Placement
+    ) -> Iterator[tuple[int, Result]]:
+        with single_threaded_maths():
+            pool = ThreadPoolExecutor(self.workers, initializer=threadpool_limits, initargs=(1, "openmp"))
+            try:
+                indices = {pool.submit(work, item): index for index, item in enumerate(items)}
+                for future in as_completed(indices):
+                    yield indices[future], future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def single_threaded_maths() -> Iterator[None]:
+    """Sums split over threads round differently for each number of threads, and so would the catalog."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Runner:
+    """An engine and a progress display: what the stages call to fan work out."""
+
+    def __init__(self, engine: Engine | None = None, progress: Progress | None = None) -> None:
+        self.engine = engine or LocalEngine()
+        self.progress = progress or Progress()
+
+    def map(
+        self,
+        title: str,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        placement: Placement,
+        unit: str = "units",
+    ) -> list[Result]:
+        """Results in the order of `items`, so that scheduling cannot matter. Shards are counted by their length."""
+        if not items:
+            return []
+        sizes = [len(item) if placement == "shards" else 1 for item in items]  # type: ignore[arg-type]
+        results: list[Any] = [None] * len(items)
+        with self.progress.stage(title, sum(sizes), "images" if placement == "shards" else unit) as advance:
+            for index, result in self.engine.map(work, items, placement):
+                results[index] = result
+                advance(sizes[index])
+        return results
+
+    def shards(self, rows: Sequence[Item]) -> list[Sequence[Item]]:
+        """Enough shards to keep every worker busy to the end, each a whole number of batches."""
+        batches = min(max(len(rows) // (BATCH * 16 * self.engine.workers), 1), _MOST_BATCHES_A_SHARD)
+        return chunks(rows, BATCH * batches)
+
+
+BATCH = 16  # images that meet the detectors together; fixed, so that rounding is the same on every engine
+_MOST_BATCHES_A_SHARD = 32
+
+
+def chunks(rows: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

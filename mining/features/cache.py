@@ -1,0 +1,92 @@
+"""A bounded store of arrays by key, shared by processes and by runs."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+import safetensors.numpy
+from upath import UPath
+
+from mining.errors import InputError
+from mining.storage import absolute, is_local, write_whole
+
+DEFAULT_GIGABYTES = 10.0
+_SUFFIX = ".features"
+_CHECKS_PER_BUDGET = 20
+
+
+@dataclass
+class _Usage:
+    unchecked_bytes: int = 0
+    full: bool = False
+
+
+# Kept by process, since a worker gets a fresh copy of the cache object with every task.
+_usage: dict["FeatureCache", _Usage] = {}
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """Evicts the least recently used entries, but none that this job has used: a full cache stops growing instead.
+
+    Plain LRU would cycle through a collection larger than the budget and never hit.
+    """
+
+    folder: UPath
+    budget_bytes: int
+    opened: float = field(default_factory=time.time)
+
+    @staticmethod
+    def from_environment() -> "FeatureCache":
+        default = UPath(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fieldmark")
+        gigabytes = os.environ.get("FIELDMARK_CACHE_GB") or DEFAULT_GIGABYTES
+        try:
+            budget = int(float(gigabytes) * 1e9)
+        except ValueError:
+            raise InputError(f"FIELDMARK_CACHE_GB must be a number of gigabytes, not {gigabytes!r}.") from None
+        return FeatureCache(absolute(os.environ.get("FIELDMARK_CACHE") or default), budget)
+
+    def get(self, key: str) -> dict[str, np.ndarray] | None:
+        path = self._path(key)
+        try:
+            arrays = safetensors.numpy.load(path.read_bytes())
+        except (OSError, safetensors.SafetensorError):
+            return None
+        if is_local(path):
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(str(path))
+        return arrays
+
+    def put(self, key: str, arrays: dict[str, np.ndarray]) -> None:
+        usage = _usage.setdefault(self, _Usage())
+        data = safetensors.numpy.save(arrays)
+        usage.unchecked_bytes += len(data)
+        if not usage.full and usage.unchecked_bytes > self.budget_bytes / _CHECKS_PER_BUDGET:
+            usage.unchecked_bytes = 0
+            usage.full = not self.make_room(len(data) + self.budget_bytes // _CHECKS_PER_BUDGET)
+        if not usage.full:
+            with contextlib.suppress(OSError):  # a full disk costs time later, not this job
+                write_whole(self._path(key), data)
+
+    def make_room(self, wanted_bytes: int = 0) -> bool:
+        """Evict until `wanted_bytes` fit in the budget, and say whether they do."""
+        filesystem = self.folder.fs
+        found = filesystem.find(self.folder.path, detail=True)
+        entries = sorted((_last_used(f), f["size"], name) for name, f in found.items() if name.endswith(_SUFFIX))
+        excess = sum(size for _, size, _ in entries) + wanted_bytes - self.budget_bytes
+        for last_used, size, name in entries:
+            if excess <= 0 or last_used >= self.opened:
+                break
+            with contextlib.suppress(OSError):  # another process may be evicting too
+                filesystem.rm_file(name)
+            excess -= size
+        return excess <= 0
+
+    def _path(self, key: str) -> UPath:
+        return self.folder / key[:2] / f"{key}{_SUFFIX}"
+
+
+def _last_used(file: dict) -> float:
+    return file["mtime"] if "mtime" in file else file["LastModified"].timestamp()

@@ -1,0 +1,29 @@
+"""Dense SIFT as a backbone: it needs no weights, and is what the GriMA paper builds its words from."""
+
+import cv2
+import numpy as np
+
+from mining.features.maps import Features
+
+NAME = "sift"
+PATCH = 16
+STRIDE = 8
+_PATCH_PER_KEYPOINT_SIZE = 6  # OpenCV's descriptor is 4 bins wide, and a bin is 1.5 times the keypoint's size
+
+
+class DenseSift:
+    """Upright descriptors of 16-pixel patches every 8 pixels. Each is centred on its cell of the map."""
+
+    batch_size = 1
+
+    def __call__(self, pixels: np.ndarray) -> Features:
+        maps = np.stack([_describe(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)) for image in pixels])
+        return Features(maps.astype(np.float16), maps.mean(axis=(1, 2)).astype(np.float16))
+
+
+def _describe(grey: np.ndarray) -> np.ndarray:
+    cells = max(len(grey) // STRIDE, 1)
+    centres = (np.arange(cells) + 0.5) * len(grey) / cells
+    keypoints = [cv2.KeyPoint(x, y, PATCH / _PATCH_PER_KEYPOINT_SIZE, 0) for y in centres for x in centres]
+    _, descriptors = cv2.SIFT.create().compute(grey, keypoints)
+    return np.reshape(descriptors, (cells, cells, -1)) / np.float32(512)  # OpenCV scales them to that length

@@ -1,0 +1,80 @@
+"""`mine`: from what a user asks for to a checked job. Mistakes that need no model are refused before one loads."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mining.catalog import Catalog
+from mining.catalog.publish import check_destination
+from mining.collection import SourceOptions, read_collection
+from mining.engine import Engine, Runner
+from mining.errors import InputError
+from mining.miners import REGISTRY, method_name
+from mining.progress import Progress, Stopwatch
+from mining.settings import DEFAULT_METHOD, Settings, parse_options
+from mining.stages.listing import list_images
+from mining.storage import absolute
+
+Location = str | os.PathLike[str]
+
+
+def mine(
+    source: Location,
+    out: Location,
+    *,
+    method: str | Sequence[str] = DEFAULT_METHOD,
+    category: str | Sequence[str] = (),
+    against: Location | None = None,
+    backbone: str | None = None,
+    layer: str | None = None,
+    weights: Location | None = None,
+    image_size: int | None = None,
+    seed: int | None = None,
+    source_options: Mapping[str, str | None] | None = None,
+    config: Location | Mapping[str, Any] | None = None,
+    engine: Engine | None = None,
+    progress: Progress | None = None,
+) -> Catalog:
+    """Mine `source` into the catalog `out`, which is created or added to. The arguments override `config`."""
+    watch = Stopwatch()
+    typed = _listed(method)
+    methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
+    backbone_options = {"name": backbone, "layer": layer, "weights": weights, "image_size": image_size}
+    settings = _settings(config, {"backbone": backbone_options, "source": source_options or {}}, seed)
+    check_destination(absolute(out))
+    collection = read_collection(source, parse_options(SourceOptions, settings.source, "source"))
+    listing = list_images(collection, _listed(category), None if against is None else str(against))
+    runner = Runner(engine, progress)
+    for note in collection.notes:
+        runner.progress.note(note)
+    watch.lap("list")
+
+    from mining.pipeline import run_job  # imports torch
+
+    added = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
+    return Catalog(out, added)
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _settings(
+    config: Location | Mapping[str, Any] | None, sections: Mapping[str, Mapping[str, Any]], seed: int | None
+) -> Settings:
+    stated = config if isinstance(config, Mapping | None) else _read_config(config)
+    values = parse_options(Settings, stated or {}).model_dump()
+    for section, options in sections.items():
+        values[section] |= {name: value for name, value in options.items() if value is not None}
+    if values["backbone"]["weights"]:
+        values["backbone"]["weights"] = str(absolute(values["backbone"]["weights"]))
+    values["methods"] = {method_name(name): options for name, options in values["methods"].items()}
+    return parse_options(Settings, values if seed is None else values | {"seed": seed})
+
+
+def _read_config(file: Location) -> dict[str, Any]:
+    try:
+        return tomllib.loads(absolute(file).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the config file {file}: {error}") from None

@@ -1,0 +1,133 @@
+"""What a method must provide, and what the pipeline lends it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+
+from mining.boxes import peak_boxes
+from mining.engine import Placement
+from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.maps import Features
+from mining.settings import Options
+
+Arrays = dict[str, np.ndarray]
+MinerOptions = TypeVar("MinerOptions", bound=Options)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some `fit` images, all readable and none a copy of another. Features load on first use."""
+
+    files: Sequence[ImageFile]
+    categories: Sequence[Sequence[str]]
+    embedder: Embedder
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.embedder.features(self.files)
+
+    def views(self, images: Sequence[int], views: Sequence[View]) -> Features:
+        """Features of one crop or mirrored view for each of `images`, cached like any image."""
+        return self.embedder.features([self.files[image] for image in images], views)
+
+    def subset(self, images: Sequence[int]) -> "Sample":
+        return Sample([self.files[i] for i in images], [self.categories[i] for i in images], self.embedder)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One piece of fitting. A category of None stands for the whole collection."""
+
+    category: str | None
+    fold: int = 0
+
+
+@dataclass(frozen=True)
+class Task:
+    unit: Unit
+    own: Sample
+    reference: Sample  # empty for a collection-wide unit
+    share: float  # of the category among all fit images that it is compared with, sampled or not
+    shared: Arrays  # what `prepare` returned
+    seed: int
+
+
+@dataclass(frozen=True)
+class Detections:
+    """The best place for each pattern in each image."""
+
+    scores: np.ndarray  # [images, patterns]; higher is surer
+    boxes: np.ndarray  # [images, patterns, 4]: left, top, right, bottom as shares; needed only where it occurs
+
+
+@dataclass(frozen=True)
+class Description:
+    kind: Literal["region", "object", "part", "grid"] = "region"
+    details: dict[str, Any] = field(default_factory=dict)  # stored as JSON in the patterns table
+
+
+class Miner(ABC, Generic[MinerOptions]):
+    """Detectors are plain arrays whose first axis is the pattern; the other axes agree between categories.
+
+    A category's candidates go through `mining.selection`, which adds their "threshold". A collection-wide miner
+    returns its final patterns, best first, with a "threshold" of its own.
+    """
+
+    options_type: ClassVar[type[Options]] = Options
+    collection_wide: ClassVar[bool] = False
+    placement: ClassVar[Placement] = "actors"
+
+    def __init__(self, options: MinerOptions) -> None:
+        self.options = options
+
+    def prepare(self, sample: Sample, seed: int) -> Arrays:
+        """Learn what all categories share, from a bounded sample of the whole collection."""
+        return {}
+
+    def units(self, category: str | None) -> list[Unit]:
+        return [Unit(category)]
+
+    @abstractmethod
+    def fit(self, task: Task) -> Arrays:
+        """Candidate detectors; or, for one of several units, whatever `combine` needs."""
+
+    def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
+        """A category's candidate detectors, from the results of its units in the order of `units`."""
+        return fitted[0]
+
+    @abstractmethod
+    def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        """Response maps, [images, patterns, rows, columns]. Crops have fewer rows and columns than images."""
+
+    def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
+        """A pattern scores its map's maximum, and its box is the extent of that peak."""
+        maps = self.respond(shared, detectors, features)
+        scores = maps.max(axis=(2, 3))
+        occurs = scores >= detectors.get("threshold", -np.inf)
+        boxes = np.zeros((*scores.shape, 4), np.float32)
+        boxes[occurs] = peak_boxes(maps[occurs])
+        return Detections(scores, boxes)
+
+    def describe(self, detector: Arrays) -> Description:
+        """Of one pattern: `detector` holds its row of each array."""
+        return Description()
+
+
+def pattern_count(detectors: Arrays) -> int:
+    return len(next(iter(detectors.values()), ()))
+
+
+def take(detectors: Arrays, patterns: int | Sequence[int] | np.ndarray) -> Arrays:
+    return {name: array[np.asarray(patterns, np.intp)] for name, array in detectors.items()}
+
+
+def concatenate(groups: Sequence[Arrays]) -> Arrays:
+    filled = [group for group in groups if pattern_count(group)]
+    return {name: np.concatenate([group[name] for group in filled]) for name in filled[0]} if filled else {}

@@ -1,0 +1,76 @@
+"""Telling the user how far a job is, on standard error."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import rich.progress
+from rich.console import Console
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Progress:
+    """Shows nothing: the default of the Python API."""
+
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+        yield lambda count: None
+
+    def note(self, text: str) -> None:
+        pass
+
+
+class ConsoleProgress(Progress):
+    """Bars with rate and time left on a terminal, and plain lines in a log."""
+
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+        started = logged = time.monotonic()
+        done = 0
+        bar = rich.progress.Progress(
+            rich.progress.TextColumn(title, markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TextColumn("{task.description}"),
+            rich.progress.TimeRemainingColumn(),
+            console=self.console,
+            transient=True,
+        )
+        task = bar.add_task("", total=total)
+
+        def advance(count: int) -> None:
+            nonlocal done, logged
+            done += count
+            rate = done / max(time.monotonic() - started, 1e-6)
+            bar.update(task, completed=done, description=f"{rate:.1f} {unit}/s")
+            if not self.console.is_terminal and time.monotonic() - logged > _SECONDS_BETWEEN_LOG_LINES:
+                logged = time.monotonic()
+                self.note(f"{title}: {done:,} of {total:,} {unit}, {rate:.1f}/s, {(total - done) / rate:.0f} s left")
+
+        with bar if self.console.is_terminal else nullcontext():
+            yield advance
+        seconds = max(time.monotonic() - started, 1e-6)
+        self.note(f"{title}: {total:,} {unit} in {seconds:.1f} s ({total / seconds:.1f}/s)")
+
+    def note(self, text: str) -> None:
+        self.console.print(text)
+
+
+class Stopwatch:
+    """Seconds by stage. A stage that belongs to one method is reported only with that method."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+        self._laps: list[tuple[str, str | None, float]] = []
+
+    def lap(self, stage: str, method: str | None = None) -> None:
+        now = time.monotonic()
+        self._laps.append((stage, method, now - self._last))
+        self._last = now
+
+    def seconds(self, method: str) -> dict[str, float]:
+        return {stage: round(seconds, 3) for stage, owner, seconds in self._laps if owner in (None, method)}

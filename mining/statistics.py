@@ -1,0 +1,44 @@
+"""The held-out figures of patterns, from counts. Every argument is an array with one entry a pattern."""
+
+import numpy as np
+from scipy import stats
+
+FALSE_DISCOVERY_RATE = 0.05
+LEAST_RATE_RATIO = 2
+LEAST_COLLECTION_FREQUENCY = 0.25
+
+
+def rate(hits: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """NaN where there is nothing to divide by."""
+    return np.divide(hits, images, out=np.full(np.shape(hits), np.nan), where=images > 0)
+
+
+def precision(frequency: np.ndarray, other_rate: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Bayes' rule: the chance that an image with the pattern is of the category. Zero if it never occurs."""
+    own, total = frequency * share, frequency * share + other_rate * (1 - share)
+    return np.where(total == 0, 0.0, rate(own, total))
+
+
+def f1(frequency: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    return 2 * frequency * precision / np.maximum(frequency + precision, 1e-12)
+
+
+def wilson_interval(hits: np.ndarray, images: np.ndarray, z: float = 1.959964) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% interval of a share. Unlike the normal one, it holds near 0 and 1 and for few images."""
+    centre = (hits + z**2 / 2) / (images + z**2)
+    reach = z / (images + z**2) * np.sqrt(hits * (images - hits) / np.maximum(images, 1) + z**2 / 4)
+    return np.where(hits == 0, 0.0, centre - reach), np.where(hits == images, 1.0, centre + reach)
+
+
+def fisher_p(hits: np.ndarray, images: np.ndarray, other_hits: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """One-sided: the chance of so many hits inside the category if it made no difference."""
+    return np.nan_to_num(stats.hypergeom.sf(hits - 1, images + others, hits + other_hits, images), nan=1.0)
+
+
+def recurrence_p(hits: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """For a pattern without a category: the chance of so many hits if it were in only a quarter of all images."""
+    return stats.binom.sf(hits - 1, images, LEAST_COLLECTION_FREQUENCY)
+
+
+def q_values(p_values: np.ndarray) -> np.ndarray:
+    return stats.false_discovery_control(np.clip(p_values, 0, 1), method="bh") if len(p_values) else p_values

@@ -1,0 +1,65 @@
+"""`mine`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Option
+
+import mining
+from mining.miners import REGISTRY
+from mining.settings import DEFAULT_BACKBONE, DEFAULT_METHOD
+from ray_jobs.cli import options
+
+
+def mine(
+    source: options.Source,
+    out: Annotated[str, Option(help="The catalog to create or add to.", show_default=False)],
+    method: Annotated[
+        list[str] | None, Option(help=f"{', '.join(REGISTRY)} or all. Repeatable.  [default: {DEFAULT_METHOD}]")
+    ] = None,
+    category: Annotated[list[str] | None, Option(help="Mine only this category. Repeatable.")] = None,
+    against: Annotated[str | None, Option(help="A category or another source to compare with, instead of all.")] = None,
+    backbone: Annotated[
+        str | None, Option(help=f"A timm model or torchvision/NAME.  [default: {DEFAULT_BACKBONE}]")
+    ] = None,
+    layer: Annotated[str | None, Option(help="The backbone's module to read, such as layer3 or blocks.9.")] = None,
+    weights: Annotated[str | None, Option(help="A local weights file for the backbone.")] = None,
+    image_size: Annotated[int | None, Option(help="The side that images are resized to.  [default: 224]")] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same catalog.  [default: 0]")] = None,
+    config: Annotated[str | None, Option(help="A TOML file of settings. Options override it.")] = None,
+    engine: options.EngineName = None,
+    address: options.Address = None,
+    source_format: options.Format = None,
+    path_column: options.PathColumn = None,
+    category_column: options.CategoryColumn = None,
+    split_column: options.SplitColumn = None,
+    group_column: options.GroupColumn = None,
+) -> None:
+    """Mine a collection of images into a catalog of patterns."""
+    from mining.progress import ConsoleProgress
+    from ray_jobs.cli.summary import print_summary
+    from ray_jobs.connect import open_engine
+
+    with open_engine(engine, address) as chosen:
+        catalog = mining.mine(
+            source,
+            out,
+            method=method or DEFAULT_METHOD,
+            category=category or (),
+            against=against,
+            backbone=backbone,
+            layer=layer,
+            weights=weights,
+            image_size=image_size,
+            seed=seed,
+            source_options=options.source_options(
+                source_format, path_column, category_column, split_column, group_column
+            ),
+            config=config,
+            engine=chosen,
+            progress=ConsoleProgress(),
+        )
+    print_summary(catalog)
+    quoted = shlex.quote(out)
+    print(f"\nNext:\n  fieldmark report {quoted} --out {shlex.quote(out.rstrip('/') + '-report')}")
+    print(f"  fieldmark patterns {quoted} --top 3")

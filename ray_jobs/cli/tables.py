@@ -1,0 +1,40 @@
+"""`patterns` and `query`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+import mining
+from ray_jobs.cli.options import CatalogPath, Csv, Json
+from ray_jobs.cli.output import print_table
+
+_COLUMNS_FOR_PEOPLE = ["pattern_id", "method", "category", "rank", "frequency", "precision", "other_rate", "q_value"]
+
+
+def patterns(
+    catalog: CatalogPath,
+    category: Annotated[str | None, Option(help="Only this category.")] = None,
+    method: Annotated[str | None, Option(help="Only this method.")] = None,
+    top: Annotated[int | None, Option(min=1, help="At most this many for each category and method.")] = None,
+    unconfirmed: Annotated[bool, Option("--unconfirmed", "--all", help="Include unconfirmed patterns.")] = False,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """List a catalog's confirmed patterns, best first."""
+    table = mining.Catalog.open(catalog).patterns(category, method, top, unconfirmed)
+    if not (as_json or as_csv):
+        table = table.select(_COLUMNS_FOR_PEOPLE + ["confirmed"] * unconfirmed + ["shortcut_reason"])
+    print_table(table, as_json, as_csv)
+    if not len(table) and not unconfirmed:
+        print("No confirmed patterns. --unconfirmed lists the others.", file=sys.stderr)
+
+
+def query(
+    catalog: CatalogPath,
+    sql: Annotated[str, Argument(help="One SELECT over runs, images, patterns, occurrences and links.")],
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """Run read-only SQL on a catalog."""
+    print_table(mining.Catalog.open(catalog).query(sql), as_json, as_csv)

@@ -1,0 +1,46 @@
+"""Starting a Ray that listens on loopback only and contacts nothing."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from mining.errors import InputError
+
+_SWITCHES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray listens on the address that routes to a public DNS server
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the current folder
+    "RAY_AUTH_MODE": "token",
+}
+
+Started = TypeVar("Started")
+
+
+@contextmanager
+def private_ray(start: Callable[[dict[str, str]], Started]) -> Iterator[Started]:
+    """`start` imports and starts Ray. It is given the variables that restore the real home folder for a job.
+
+    Ray asks three cloud metadata addresses where it runs, and has no switch for that. It skips them if it finds a
+    launcher's file in the home folder, so Ray's own processes get a home folder that has one.
+    """
+    if "ray" in sys.modules and not _SWITCHES.items() <= os.environ.items():
+        raise InputError(
+            "Ray was imported too early to be kept on loopback. Call ray.init() yourself, or import it later."
+        )
+    os.environ.update(_SWITCHES)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    real_home = {"HOME": str(Path.home())}
+    with tempfile.TemporaryDirectory(prefix="fieldmark-ray-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        os.environ["HOME"] = home
+        try:
+            started = start(real_home)
+        finally:
+            os.environ.update(real_home)
+        yield started
