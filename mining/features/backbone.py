@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from mining.digests import digest
+from mining.errors import InputError
 from mining.features.device import inference_dtype
 from mining.features.maps import Extractor
 from mining.settings import BackboneSettings
 
 # Raise this when decoding or preprocessing changes what a cached feature would be.
 _PREPROCESSING_VERSION = 1
+SIFT = "sift"  # the one backbone without weights
 _loading = threading.Lock()
 
 
@@ -24,6 +26,10 @@ class Backbone:
         """Download the weights if need be, and refuse a name, layer or file that cannot work."""
         from mining.features.weights import weights_digest, weights_file
 
+        if settings.name.lower() == SIFT:
+            if settings.layer or settings.weights:
+                raise InputError("Dense SIFT has neither layers nor weights. Leave out --layer and --weights.")
+            return Backbone(settings, SIFT)
         backbone = Backbone(settings, weights_digest(weights_file(settings)))
         backbone.extractor()
         return backbone
@@ -44,6 +50,11 @@ class Backbone:
 
 @lru_cache(maxsize=2)
 def _load(backbone: Backbone) -> Extractor:
+    if backbone.weights_digest == SIFT:
+        from mining.features.sift import DenseSift
+
+        return DenseSift()
+
     from mining.features.network import Network, NetworkExtractor
     from mining.features.weights import weights_file
 

@@ -5,7 +5,6 @@ import numpy as np
 
 from mining.features.maps import Features
 
-NAME = "sift"
 PATCH = 16
 STRIDE = 8
 _PATCH_PER_KEYPOINT_SIZE = 6  # OpenCV's descriptor is 4 bins wide, and a bin is 1.5 times the keypoint's size

@@ -1,0 +1,33 @@
+"""From the thousands of frequent patterns of a category to a few that set it apart and do not repeat each other."""
+
+import numpy as np
+
+from mining.grids import Matcher, Patterns
+from mining.selection.thresholds import best_thresholds
+
+_SHORTLIST = 1500
+_PER_WORD_SET = 2
+
+
+def presence(patterns: Patterns, grids: np.ndarray) -> np.ndarray:
+    return Matcher(patterns).count(grids, threads=1) > 0
+
+
+def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, share: float, most: int) -> list[int]:
+    """The indices of the best patterns by F1 on these grids, of which none lies inside another."""
+    _, merit = best_thresholds(*(presence(patterns, grids).astype(np.int8) for grids in (own, reference)), share)
+    # Of two patterns that are in the same images, the larger says more.
+    shortlist = np.lexsort((-np.diff(patterns.starts), -merit))[: min(np.count_nonzero(merit), _SHORTLIST)]
+    if not len(shortlist):
+        return []
+    drawn = [pattern.grid.labels for pattern in patterns.take(shortlist)]
+    contains = presence(patterns.take(shortlist), drawn)
+    kept: list[int] = []
+    word_sets: list[set[int]] = []
+    for index, labels in enumerate(drawn):
+        words = set(labels[labels >= 0].tolist())
+        nested = contains[index, kept].any() or contains[kept, index].any()
+        if len(kept) < most and not nested and word_sets.count(words) < _PER_WORD_SET:
+            kept.append(index)
+            word_sets.append(words)
+    return shortlist[kept].tolist()

@@ -1,0 +1,66 @@
+"""GriMA behind the interface of all miners."""
+
+from itertools import combinations
+
+import numpy as np
+
+from mining.features.maps import Features
+from mining.grids import merge_patterns
+from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task, Unit
+from mining.miners.grima.choice import distinctive, presence
+from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps
+from mining.miners.grima.folds import mine_fold, outside_fold
+from mining.miners.grima.options import GrimaOptions
+from mining.miners.grima.words import fit_vocabulary, nearest_words, word_grids
+
+_WORDS_PER_CATEGORY = 24
+_WORD_RANGE = 100, 2048
+
+
+class Grima(Miner[GrimaOptions]):
+    options_type = GrimaOptions
+    placement = "tasks"
+
+    def prepare(self, sample: Sample, seed: int) -> Arrays:
+        categories = {name for names in sample.categories for name in names}
+        words = self.options.words or int(np.clip(_WORDS_PER_CATEGORY * len(categories), *_WORD_RANGE))
+        return fit_vocabulary(sample.features.maps, words, seed)
+
+    def units(self, category: str | None) -> list[Unit]:
+        return [Unit(category, fold) for fold in range(self.options.folds)]
+
+    def fit(self, task: Task) -> Arrays:
+        training = task.own.subset(
+            np.flatnonzero(outside_fold(len(task.own), task.unit.fold, self.options.folds)).tolist()
+        )
+        mined = mine_fold(_grids(task.shared, training), self.options.budget, self.options.most_nodes)
+        return as_detectors(mined.patterns, self.options.most_nodes)
+
+    def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
+        merged, indices = merge_patterns([as_patterns(part) for part in fitted])
+        folds = np.bincount(np.concatenate(indices), minlength=len(merged))
+        stable = np.flatnonzero(2 * folds > len(fitted))
+        own, reference = _grids(task.shared, task.own), _grids(task.shared, task.reference)
+        chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
+        patterns = merged.take(chosen)
+        facts = {"folds": folds[chosen], "support": presence(patterns, own).sum(axis=0)}
+        return as_detectors(patterns, self.options.most_nodes) | facts
+
+    def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        return response_maps(detectors, nearest_words(shared, features.maps))
+
+    def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
+        return best_occurrences(detectors, nearest_words(shared, features.maps))
+
+    def describe(self, detector: Arrays) -> Description:
+        [pattern] = as_patterns({name: array[None] for name, array in detector.items()})
+        cells = [[*cell, word] for cell, word in np.ndenumerate(pattern.grid.labels.astype(object)) if word >= 0]
+        edges = [
+            [i, j] for (i, a), (j, b) in combinations(enumerate(cells), 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1
+        ]
+        facts = {name: int(detector[name]) for name in ("folds", "support")}
+        return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
+
+
+def _grids(vocabulary: Arrays, sample: Sample) -> np.ndarray:
+    return word_grids(nearest_words(vocabulary, sample.features.maps).words)
