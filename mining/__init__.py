@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mining.catalog import Catalog as Catalog
     from mining.errors import InputError as InputError
+    from mining.evaluation.evaluate import evaluate as evaluate
     from mining.grids import mine_grids as mine_grids
     from mining.job import mine as mine
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Catalog": "mining.catalog",
     "InputError": "mining.errors",
+    "evaluate": "mining.evaluation.evaluate",
     "mine": "mining.job",
     "mine_grids": "mining.grids",
 }

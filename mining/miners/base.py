@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from mining.engine import Placement
 from mining.features.embedder import Embedder, ImageFile, View
 from mining.features.maps import Features
 from mining.settings import Options
+
+if TYPE_CHECKING:
+    from mining.features.network import Network
 
 Arrays = dict[str, np.ndarray]
 MinerOptions = TypeVar("MinerOptions", bound=Options)
@@ -118,6 +121,13 @@ class Miner(ABC, Generic[MinerOptions]):
     def describe(self, detector: Arrays) -> Description:
         """Of one pattern: `detector` holds its row of each array."""
         return Description()
+
+    def pixel_mask(self, shared: Arrays, detector: Arrays, network: "Network", pixels: np.ndarray) -> np.ndarray | None:
+        """Which of `pixels`, uint8 [side, side, 3], one pattern's best occurrence rests on: bool [side, side].
+
+        `detector` is as in `describe`, and `network` is in float32. None if the method has only response maps.
+        """
+        return None
 
 
 def pattern_count(detectors: Arrays) -> int:

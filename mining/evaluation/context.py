@@ -1,0 +1,125 @@
+"""What a section of `evaluate` is given: one run, and bounded samples of its images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from mining.catalog import Catalog
+from mining.catalog.layout import StoredRun
+from mining.catalog.models import load_embedder, load_model
+from mining.collection import Collection, SourceOptions, read_collection
+from mining.engine import BATCH, Runner, chunks
+from mining.features.embedder import Embedder, ImageFile
+from mining.features.maps import Features
+from mining.miners.model import Model
+from mining.settings import parse_options
+
+MOST_CATEGORIES = 200
+MOST_FIT_IMAGES = 6000
+MOST_HELD_OUT_IMAGES = 6000
+
+_CATEGORIES = """
+    SELECT name FROM (SELECT unnest(categories) AS name, split FROM all_images WHERE run_id = $run AND status = 'ok')
+    WHERE len($mined::VARCHAR[]) = 0 OR list_contains($mined, name)
+    GROUP BY name HAVING count_if(split = 'fit') >= 2 ORDER BY md5(name) LIMIT $most
+"""
+
+# The images of the evaluated categories, and those that the run compared them with. Fit images are taken from the
+# categories in turn, so that a rare one is learnt; held-out images at random, so that the figures are the source's.
+_IMAGES = """
+    SELECT image_id, path, content_hash, is_reference, categories, width, height FROM all_images
+    WHERE run_id = $run AND status = 'ok' AND split = $split AND (counted OR split = 'fit') AND CASE
+        WHEN list_has_any(categories, $categories::VARCHAR[]) OR is_reference THEN true
+        WHEN $reference::VARCHAR IS NOT NULL THEN list_contains(categories, $reference)
+        ELSE len($categories) = 0 OR (len(categories) > 0 AND len($categories) < $most_categories)
+    END
+    ORDER BY if(split = 'fit', row_number() OVER (PARTITION BY categories ORDER BY md5(path), image_id), 0),
+        md5(path), image_id
+    LIMIT $most
+"""
+
+Measure = Callable[[Features], Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Readable images of the run, in an order that depends on their paths alone."""
+
+    ids: list[str]
+    files: list[ImageFile]
+    categories: list[list[str]]
+    sizes: np.ndarray  # [images, 2]: width and height of the upright original
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def subset(self, images: Sequence[int] | np.ndarray) -> "Images":
+        ids, files, categories = self.ids, self.files, self.categories
+        chosen = np.asarray(images, np.intp)
+        return Images(
+            [ids[i] for i in chosen], [files[i] for i in chosen], [categories[i] for i in chosen], self.sizes[chosen]
+        )
+
+
+@dataclass(frozen=True)
+class Context:
+    """Stays on the driver: send workers its `model`, `embedder` and files, not the context itself."""
+
+    catalog: Catalog
+    run: StoredRun
+    runner: Runner
+
+    @cached_property
+    def collection(self) -> Collection:
+        """The source, listed again: the catalog does not hold its boxes and keypoints."""
+        options = parse_options(SourceOptions, self.run.settings.source, "source")
+        return read_collection(self.run.row["source"], options)
+
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.run)
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return load_embedder(self.run)
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """Those that were mined (all, for a collection-wide method), or a stable sample of very many."""
+        values = {"run": self.run.run_id, "mined": self.run.row["categories"], "most": MOST_CATEGORIES}
+        return sorted(self.catalog.query(_CATEGORIES, values)["name"].to_pylist())
+
+    @cached_property
+    def fit(self) -> Images:
+        return self._images("fit", MOST_FIT_IMAGES)
+
+    @cached_property
+    def held_out(self) -> Images:
+        """Only those that count as evidence: no copy of a fit image, and one for each group."""
+        return self._images("held_out", MOST_HELD_OUT_IMAGES)
+
+    def measure(self, title: str, work: Measure, images: Images) -> list[np.ndarray]:
+        """Fan `work` out over the features of one or more images. Each array that it returns has a row an image."""
+        shards = self.runner.shards(images.files)
+        return _stacked(self.runner.map(title, partial(_measure_shard, self.embedder, work), shards, "shards"))
+
+    def _images(self, split: str, most: int) -> Images:
+        run = self.run.row
+        values = {"run": self.run.run_id, "split": split, "categories": self.categories, "reference": run["reference"]}
+        found = self.catalog.query(_IMAGES, values | {"most": most, "most_categories": MOST_CATEGORIES})
+        files = [
+            ImageFile(run["reference_root" if row["is_reference"] else "root"], row["path"], row["content_hash"])
+            for row in found.to_pylist()
+        ]
+        sizes = np.column_stack([found["width"].to_numpy(), found["height"].to_numpy()])
+        return Images(found["image_id"].to_pylist(), files, found["categories"].to_pylist(), sizes)
+
+
+def _measure_shard(embedder: Embedder, work: Measure, files: Sequence[ImageFile]) -> list[np.ndarray]:
+    return _stacked([work(embedder.features(batch)) for batch in chunks(files, BATCH)])
+
+
+def _stacked(results: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]

@@ -1,0 +1,58 @@
+"""`evaluate`: every run of a catalog through the same sections."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mining.catalog import Catalog
+from mining.engine import Engine, Runner
+from mining.errors import InputError
+from mining.evaluation.classification import classification
+from mining.evaluation.context import Context
+from mining.evaluation.quality import pattern_quality
+from mining.miners import method_name
+from mining.progress import Progress
+
+# Figures that can be written as JSON, or None for a run to which the section does not apply.
+Section = Callable[[Context], Mapping[str, Any] | None]
+
+
+def _quality(context: Context) -> Mapping[str, Any] | None:
+    if not context.run.row["categories"]:
+        return None
+    return pattern_quality(context.catalog, context.run, context.collection)
+
+
+SECTIONS: dict[str, Section] = {
+    "quality": _quality,
+    "classification": classification,
+}
+
+
+def evaluate(
+    catalog: Catalog | str | os.PathLike[str],
+    *,
+    method: str | None = None,
+    section: str | Sequence[str] = (),
+    engine: Engine | None = None,
+    progress: Progress | None = None,
+) -> list[dict[str, Any]]:
+    """For each of the catalog's newest runs: what it is, and the figures of each section that applies to it."""
+    opened = catalog if isinstance(catalog, Catalog) else Catalog.open(catalog)
+    sections = _sections([section] if isinstance(section, str) else section)
+    runs = [run for run in opened.runs if method in (None, "all") or run.row["method"] == method_name(method)]
+    if not runs:
+        raise InputError(f"{opened.location} has no {method or 'finished'} run to evaluate.")
+    results = []
+    for run in runs:
+        context = Context(opened, run, Runner(engine, progress))
+        figures = {name: found for name in sections if (found := SECTIONS[name](context)) is not None}
+        results.append({key: run.row[key] for key in ("run_id", "method", "source", "reference", "backbone")} | figures)
+    return results
+
+
+def _sections(typed: Sequence[str]) -> list[str]:
+    wanted = {name.strip().lower().replace("-", "_") for name in typed}
+    if unknown := wanted - set(SECTIONS):
+        raise InputError(f"Unknown section {min(unknown)!r}. Choose from {', '.join(SECTIONS)}.")
+    return [name for name in SECTIONS if name in wanted or not wanted]
