@@ -12,6 +12,7 @@ RUN_MARKER = "finished.json"
 RUN_FILE = "run.parquet"
 IMAGES_FILE = "images.parquet"
 PATTERNS_FILE = "patterns.parquet"
+EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
 
@@ -95,6 +96,9 @@ OCCURRENCES = pa.schema(
     {"pattern_id": pa.string(), "image_id": pa.string()}
     | {name: pa.float32() for name in ("score", "x", "y", "width", "height")}
 )
+
+HEAT = pa.list_(pa.list_(pa.uint8()))
+EXAMPLES = pa.schema([*OCCURRENCES, ("role", pa.string()), ("heat", HEAT)])
 
 
 def occurrences_file(run_folder: UPath, part: int) -> UPath:

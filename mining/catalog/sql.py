@@ -50,9 +50,10 @@ def connect(catalog: UPath, runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
             f"{prefix or 'current_'}images": (schema.IMAGES, [(run, schema.IMAGES_FILE) for run in chosen]),
             f"{prefix}patterns": (schema.PATTERNS, [(run, schema.PATTERNS_FILE) for run in chosen]),
             f"{prefix}occurrences": (schema.OCCURRENCES, [(r, file) for r in chosen for file in r.occurrence_files]),
+            f"{prefix}examples": (schema.EXAMPLES, [(run, schema.EXAMPLES_FILE) for run in chosen]),
         }
         for name, (columns, files) in tables.items():
-            paths = [(run.folder / file).path for run, file in files]
+            paths = [(run.folder / file).path for run, file in files if file in run.files]
             database.register(name, pyarrow.dataset.dataset(paths, columns, "parquet", filesystem))
     database.execute(f"CREATE TEMP VIEW images AS {_IMAGES}")
     database.execute(f"CREATE TEMP VIEW links AS {_LINKS}")

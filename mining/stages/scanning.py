@@ -9,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from mining.catalog.schema import FACTS
+from mining.catalog.schema import FACTS, HEAT
 from mining.engine import BATCH, Runner, chunks
 from mining.features.embedder import Embedder, ImageFacts, ImageFile
 from mining.features.maps import Features
+from mining.miners.base import take
 from mining.miners.model import Model
+from mining.stages.examples import heat_maps
 from mining.stages.listing import Listing
 from mining.storage import write_table
 
 HITS = pa.schema(
     [("pattern", pa.int32()), ("row", pa.int64())]
     + [(name, pa.float32()) for name in ("score", "x", "y", "width", "height")]
+    + [("heat", HEAT)]
 )
 
 
@@ -28,6 +31,7 @@ class ScanRow(NamedTuple):
     file: ImageFile
     categories: Sequence[str]
     meets_all: bool
+    keeps_heat: bool = False  # for the patterns of its own categories
 
 
 class HitFile(NamedTuple):
@@ -52,7 +56,7 @@ def scan(
     in_panel = np.zeros(len(everything), bool)
     in_panel[listing.first(everything[listing.held_out & listing.may_be_reference], panel_size)] = True
     columns = everything.tolist(), listing.files(everything), listing.categories_of(everything), in_panel.tolist()
-    shards = runner.shards([ScanRow(*fields) for fields in zip(*columns, strict=True)])
+    shards = runner.shards([ScanRow(*fields) for fields in zip(*columns, listing.held_out.tolist(), strict=True)])
     facts = runner.map("scan", partial(_scan_shard, models, embedder, folder), shards, "shards")
     hit_files = {method: [_hit_file(folder, method, shard) for shard in shards] for method in models}
     return Scan(pa.concat_tables(facts).combine_chunks(), in_panel, hit_files)
@@ -102,5 +106,23 @@ def _hits(model: Model, rows: Sequence[ScanRow], features: Features, sizes: np.n
         corners = found.boxes[image, column] * np.tile(sizes[indices][image], 2)
         row_numbers = np.array([rows[index].row for index in indices])[image]
         boxes = *corners[:, :2].T, *(corners[:, 2:] - corners[:, :2]).T
-        tables.append(pa.table([patterns[column], row_numbers, found.scores[image, column], *boxes], schema=HITS))
+        heat = _heat(model, rows, features, np.array(indices)[image], patterns[column])
+        columns = [patterns[column], row_numbers, found.scores[image, column], *boxes, heat]
+        tables.append(pa.table(columns, schema=HITS))
     return pa.concat_tables(tables)
+
+
+def _heat(
+    model: Model, rows: Sequence[ScanRow], features: Features, images: np.ndarray, patterns: np.ndarray
+) -> pa.Array:
+    """A heat map or null for each hit. `images` ascends."""
+    pieces = [pa.nulls(0, HEAT)]
+    for image in np.unique(images).tolist():
+        found = patterns[images == image]
+        wanted = np.isin(found, model.patterns_of(rows[image].categories)) & rows[image].keeps_heat
+        if wanted.any():
+            maps = model.miner.respond(model.shared, take(model.detectors, found[wanted]), features[[image]])[0]
+            pieces.append(heat_maps(maps).take(pa.array(np.cumsum(wanted) - 1, mask=~wanted)))
+        else:
+            pieces.append(pa.nulls(len(found), HEAT))
+    return pa.concat_arrays(pieces)

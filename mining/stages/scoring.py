@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from upath import UPath
 
 from mining import statistics
-from mining.catalog.schema import OCCURRENCES, PATTERNS, occurrences_file
+from mining.catalog.schema import EXAMPLES_FILE, OCCURRENCES, PATTERNS, occurrences_file
 from mining.digests import digest
 from mining.engine import Runner
 from mining.miners.base import take
+from mining.stages.examples import choose_examples
 from mining.stages.fitting import Fitted
 from mining.stages.listing import Listing
 from mining.stages.scanning import HitFile, Scan
@@ -51,8 +52,10 @@ def score(
     categories = fitted.model.categories
     pattern_ids = [digest(run_id, index)[:12] for index in range(len(categories))]
     parts = _parts(listing, scan, scan.hit_files[method], counted, folder)
-    tallies = runner.engine.map(partial(_write_and_tally, pattern_ids, categories), parts, "tasks")
-    hits, other_hits = np.sum([tally for _, tally in tallies], axis=0)
+    results = runner.engine.map(partial(_write_and_tally, pattern_ids, categories), parts, "tasks")
+    tallies, examples = zip(*(result for _, result in results), strict=True)
+    hits, other_hits = np.sum(tallies, axis=0)
+    write_table(folder / EXAMPLES_FILE, choose_examples(pa.concat_tables(examples)))
 
     sizes = {name: _sizes(listing, scan, counted, name) for name in set(categories)}
     images, others, share = np.array([sizes[name] for name in categories], float).reshape(-1, 3).T
@@ -130,13 +133,14 @@ def _parts(listing: Listing, scan: Scan, files: list[HitFile], counted: np.ndarr
     ]
 
 
-def _write_and_tally(pattern_ids: list[str], categories: list[str | None], part: _Part) -> np.ndarray:
-    """For each pattern, the counted images with an occurrence: inside its category, and in the panel outside it."""
+def _write_and_tally(pattern_ids: list[str], categories: list[str | None], part: _Part) -> tuple[np.ndarray, pa.Table]:
+    """For each pattern, the counted occurrences inside its category and in the panel outside it; and examples."""
     hits = pa.concat_tables(read_table(source.path) for source in part.sources)
     hits = hits.sort_by([("pattern", "ascending"), ("row", "ascending")])
     images = part.images.take(pc.subtract(hits["row"], part.sources[0].start)).combine_chunks()
     ids = [pa.array(pattern_ids, pa.string()).take(hits["pattern"]), images["image_id"]]
-    write_table(part.destination, pa.table(ids + hits.select(OCCURRENCES.names[2:]).columns, schema=OCCURRENCES))
+    occurrences = pa.table(ids + hits.select(OCCURRENCES.names[2:]).columns, schema=OCCURRENCES)
+    write_table(part.destination, occurrences)
 
     category = pa.array(categories, pa.string()).take(hits["pattern"])
     hit_of_label = pc.list_parent_indices(images["categories"])
@@ -145,4 +149,6 @@ def _write_and_tally(pattern_ids: list[str], categories: list[str | None], part:
     inside[hit_of_label.filter(same).to_numpy()] = True
     pattern, counted, in_panel = hits["pattern"].to_numpy(), images["counted"].to_numpy(), images["in_panel"].to_numpy()
     masks = counted & inside, counted & in_panel & ~inside
-    return np.stack([np.bincount(pattern[mask], minlength=len(pattern_ids)) for mask in masks])
+    tally = np.stack([np.bincount(pattern[mask], minlength=len(pattern_ids)) for mask in masks])
+    marked = occurrences.append_column("role", pc.if_else(inside, "typical", "elsewhere"))
+    return tally, choose_examples(marked.append_column("heat", hits["heat"]).filter(masks[0] | masks[1]))
