@@ -1,14 +1,17 @@
 """Reading a catalog. Nothing here imports torch."""
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from mining.catalog import sql
 from mining.catalog.layout import StoredRun, finished_runs, newest
+from mining.errors import InputError
 from mining.miners import method_name
 from mining.names import find_category
 from mining.storage import absolute
@@ -22,14 +25,33 @@ class Catalog:
         self.all_runs: list[StoredRun] = finished_runs(self.location)
         self.runs: list[StoredRun] = newest(self.all_runs)
         self.added = [run for run in self.all_runs if run.run_id in added]  # by the job that returned this catalog
+        self._lock = threading.Lock()  # a connection serves one query at a time
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog, (str(self.location), [run.run_id for run in self.added])
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> "Catalog":
         return cls(location)
 
-    def query(self, statement: str, parameters: list[object] | dict[str, object] | None = None) -> pa.Table:
-        """One SELECT statement. Pass values as `parameters`, for the `?` or `$name` in it."""
-        return sql.select(self._database, statement, parameters)
+    def query(
+        self,
+        statement: str,
+        parameters: list[object] | dict[str, object] | None = None,
+        tables: Mapping[str, pa.Table] | None = None,
+    ) -> pa.Table:
+        """One SELECT statement. `parameters` fill its `?` or `$name`, and it can use `tables` of your own by name."""
+        with self._lock:
+            return sql.select(self._database, statement, parameters, tables or {})
+
+    def pattern(self, pattern_id: str) -> dict[str, Any]:
+        """One row of the patterns table, of any run. The start of an id is enough if no other has it."""
+        typed = pattern_id.strip().lower()
+        found = self.query("SELECT * FROM all_patterns WHERE starts_with(pattern_id, ?) LIMIT 2", [typed])
+        if len(found) != 1:
+            fault = "Several patterns' ids start with" if len(found) else "No pattern has the id"
+            raise InputError(f"{fault} {pattern_id!r}. `fieldmark patterns CATALOG` lists the ids.")
+        return found.to_pylist()[0]
 
     def categories(self) -> list[str]:
         return self.query("SELECT DISTINCT unnest(categories) AS name FROM current_images ORDER BY 1")[0].to_pylist()

@@ -1,5 +1,7 @@
 """A catalog as a read-only DuckDB database."""
 
+from collections.abc import Mapping
+
 import duckdb
 import pyarrow as pa
 import pyarrow.dataset
@@ -61,11 +63,18 @@ def connect(catalog: UPath, runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
     return database
 
 
-def select(database: duckdb.DuckDBPyConnection, sql: str, parameters: object = None) -> pa.Table:
+def select(
+    database: duckdb.DuckDBPyConnection, sql: str, parameters: object, tables: Mapping[str, pa.Table]
+) -> pa.Table:
     try:
+        for name, table in tables.items():
+            database.register(name, table)
         statements = database.extract_statements(sql)
         if len(statements) != 1 or statements[0].type != _READ_ONLY:
             raise InputError("A query must be one SELECT statement: the catalog is read-only.")
         return database.sql(sql, params=parameters).to_arrow_table()
     except duckdb.Error as error:
         raise InputError(f"The query failed. {error}") from None
+    finally:
+        for name in tables:
+            database.unregister(name)

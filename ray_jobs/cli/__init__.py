@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mining.errors import InputError
-from ray_jobs.cli import demo, evaluate, grids, inspect, mine, tables
+from ray_jobs.cli import demo, evaluate, grids, inspect, mine, pictures, tables
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -16,6 +16,8 @@ for command in (
     inspect.inspect,
     tables.patterns,
     tables.query,
+    pictures.show,
+    pictures.report,
     evaluate.evaluate,
     grids.grids,
     demo.demo,

@@ -9,6 +9,8 @@ import mining
 from ray_jobs.cli.options import CatalogPath, Csv, Json
 from ray_jobs.cli.output import print_table
 
+Unconfirmed = Annotated[bool, Option("--unconfirmed", "--all", help="Include unconfirmed patterns.")]
+
 _COLUMNS_FOR_PEOPLE = ["pattern_id", "method", "category", "rank", "frequency", "precision", "other_rate", "q_value"]
 
 
@@ -17,7 +19,7 @@ def patterns(
     category: Annotated[str | None, Option(help="Only this category.")] = None,
     method: Annotated[str | None, Option(help="Only this method.")] = None,
     top: Annotated[int | None, Option(min=1, help="At most this many for each category and method.")] = None,
-    unconfirmed: Annotated[bool, Option("--unconfirmed", "--all", help="Include unconfirmed patterns.")] = False,
+    unconfirmed: Unconfirmed = False,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:

@@ -1,0 +1,81 @@
+"""Writing what `--out` names, without ever replacing something that Fieldmark did not write."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mining.digests import digest
+from mining.errors import InputError
+
+FOLDER_MARKER = ".fieldmark"  # the readers of collections pass over a folder that holds it
+_LONGEST_NAME = 60  # characters, of up to four bytes each
+_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def file_name(text: str) -> str:
+    """One harmless path component. Text that had to change gets a hash, so that names stay different."""
+    safe = re.sub(r"[^\w.\- ]", "_", text)[:_LONGEST_NAME].strip(".- ")
+    return text if safe and safe == text and not _DEVICES.fullmatch(safe) else f"{safe}_{digest(text)[:8]}"
+
+
+@contextmanager
+def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[Path]:
+    """An empty folder to fill. At the end, its content replaces an earlier output of this `kind` in `out`."""
+    folder = local_path(out)
+    _check_folder(folder, kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:
+        yield Path(temporary)
+        _check_folder(folder, kind)
+        for entry in folder.glob("[!.]*"):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        (folder / FOLDER_MARKER).write_text(json.dumps({kind: sorted(_files(Path(temporary)))}))
+        for entry in list(Path(temporary).iterdir()):
+            entry.rename(folder / entry.name)
+
+
+@contextmanager
+def output_file(out: str | os.PathLike[str], signature: bytes) -> Iterator[Path]:
+    """A file to write, which then becomes `out`. It replaces only a file that has `signature` near its start."""
+    file = local_path(out)
+    if file.exists():
+        if not file.is_file():
+            raise InputError(f"{file} is not a file. --out must name a file.")
+        with file.open("rb") as stream:
+            if (start := stream.read(512)) and signature not in start:
+                raise InputError(f"{file} exists and holds something else. Choose another name, or delete it.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as temporary:
+        yield Path(temporary, file.name)
+        Path(temporary, file.name).replace(file)
+
+
+def local_path(out: str | os.PathLike[str]) -> Path:
+    if "://" in str(out):
+        raise InputError(f"--out must be on this machine, not {out}. Copy the result there afterwards.")
+    return Path(out).expanduser().resolve()
+
+
+def _check_folder(folder: Path, kind: str) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. --out must be a new or empty folder.")
+    marker = folder / FOLDER_MARKER
+    try:
+        written = set(json.loads(marker.read_bytes())[kind])
+    except (OSError, ValueError, KeyError, TypeError):
+        written = set()
+    if foreign := {file for file in _files(folder) if file not in written}:
+        raise InputError(f"{folder} holds other files, such as {min(foreign)}. Choose a new or empty folder.")
+
+
+def _files(folder: Path) -> Iterator[str]:
+    """All that replacing the folder's content would delete, but for a file manager's own notes."""
+    for entry in folder.glob("[!.]*"):
+        for file in entry.rglob("*") if entry.is_dir() and not entry.is_symlink() else [entry]:
+            if file.name != ".DS_Store" and (file.is_symlink() or not file.is_dir()):
+                yield file.relative_to(folder).as_posix()

@@ -1,0 +1,146 @@
+"""What a report says, gathered in one query for each kind of fact."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mining.catalog import Catalog
+from mining.catalog.pictures import Row
+
+MOST_FILES = 500  # listed for a pattern
+MOST_BOXES = 40  # drawn on an image
+MOST_SKIPPED = 1000
+
+_EXAMPLES = "SELECT * FROM examples SEMI JOIN chosen USING (pattern_id) ORDER BY pattern_id, score DESC, image_id"
+_IMAGES = "SELECT * FROM images WHERE image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))"
+_FILES = f"""
+    SELECT pattern_id, count(*) AS total, max_by({{
+        image_id: image_id, path: path, split: split, score: score, 'left': x / i.width, top: y / i.height,
+        'right': (x + o.width) / i.width, bottom: (y + o.height) / i.height}}, (score, image_id), {MOST_FILES}) AS files
+    FROM occurrences o JOIN chosen USING (pattern_id) JOIN images i USING (image_id)
+    WHERE category IS NULL OR list_contains(categories, category) GROUP BY pattern_id
+"""
+_BOXES = f"""
+    SELECT image_id, count(*) AS total, min_by(o, (own IS false, rank, pattern_id), {MOST_BOXES}) AS boxes
+    FROM (
+        SELECT o.*, rank, category IS NULL OR list_contains(categories, category) AS own
+        FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
+    ) o GROUP BY image_id
+"""
+_ELSEWHERE = """
+    WITH panel AS (
+        SELECT run_id, image_id, unnest(if(len(categories) = 0, [NULL], categories)) AS other, categories
+        FROM current_images WHERE counted AND in_panel
+    ), fired AS (
+        SELECT pattern_id, run_id, other, count(*) AS hits
+        FROM occurrences JOIN chosen USING (pattern_id) JOIN panel USING (run_id, image_id)
+        WHERE NOT list_contains(categories, category) GROUP BY ALL
+    )
+    SELECT pattern_id, f.other, hits, images, hits / images AS rate
+    FROM fired f JOIN (SELECT run_id, other, count(*) AS images FROM panel GROUP BY ALL) s
+        ON f.run_id = s.run_id AND f.other IS NOT DISTINCT FROM s.other
+    QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY rate DESC, hits DESC, f.other) <= 8
+    ORDER BY rate DESC, hits DESC, f.other
+"""
+_LINKS = "SELECT * FROM links ORDER BY overlap DESC, other_pattern_id"
+_SIZES = "SELECT name, count(*) FROM (SELECT unnest(categories) AS name FROM images WHERE status = 'ok') GROUP BY name"
+
+
+@dataclass
+class Pattern:
+    row: Row
+    examples: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))  # by role
+    elsewhere: list[Row] = field(default_factory=list)
+    links: list[tuple["Pattern", float]] = field(default_factory=list)
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        return json.loads(self.row["details"] or "{}")
+
+
+@dataclass
+class Category:
+    name: str | None  # None holds the collection-wide patterns
+    images: int
+    patterns: list[Pattern] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)  # method and note
+
+    @property
+    def best(self) -> Pattern | None:
+        """The first of a method's ranking, of the method whose first does best."""
+        return min(self.patterns, key=lambda p: (p.row["rank"], -(p.row["f1"] or 0)), default=None)
+
+    @property
+    def shortcuts(self) -> list[Pattern]:
+        return [pattern for pattern in self.patterns if pattern.row["likely_shortcut"]]
+
+
+class Content:
+    """Of the `chosen` rows of the patterns table. The long lists stay in Arrow until their page is written."""
+
+    def __init__(self, catalog: Catalog, chosen: pa.Table) -> None:
+        def query(statement: str) -> pa.Table:
+            return catalog.query(statement, tables={"chosen": chosen})
+
+        self.runs = [run.row | {"finished": run.finished} for run in catalog.runs]
+        self.patterns = {row["pattern_id"]: Pattern(row) for row in chosen.to_pylist()}
+        self.images = {row["image_id"]: row for row in query(_IMAGES).to_pylist()}
+        self.readable = query("SELECT count(*) FROM images WHERE status = 'ok' AND NOT is_reference")[0][0].as_py()
+        self.skipped = query("SELECT path, status FROM images WHERE status <> 'ok' ORDER BY path")
+        self.methods = sorted({pattern.row["method"] for pattern in self.patterns.values()})
+        self._files, self._boxes = _Lists(query(_FILES)), _Lists(query(_BOXES))
+
+        examples = query(_EXAMPLES)
+        self._heat = examples["heat"]
+        for index, example in enumerate(examples.drop_columns("heat").to_pylist()):
+            self.patterns[example["pattern_id"]].examples[example["role"]].append(example | {"index": index})
+        for other in query(_ELSEWHERE).to_pylist():
+            self.patterns[other["pattern_id"]].elsewhere.append(other)
+        for link in query(_LINKS).to_pylist() if len(self.methods) > 1 else []:
+            if link["pattern_id"] in self.patterns and link["other_pattern_id"] in self.patterns:
+                self.patterns[link["pattern_id"]].links.append(
+                    (self.patterns[link["other_pattern_id"]], link["overlap"])
+                )
+        self.categories = self._categories(dict(zip(*query(_SIZES).to_pydict().values(), strict=True)))
+
+    def heat(self, example: Row) -> np.ndarray | None:
+        rows = self._heat[example["index"]].values
+        return rows.flatten().to_numpy().reshape(len(rows), -1) if rows else None
+
+    def files(self, pattern: Pattern) -> tuple[int, pa.Table]:
+        """How many images of its category have the pattern, and the best of those."""
+        return self._files.of(pattern.row["pattern_id"])
+
+    def boxes(self, image: Row) -> tuple[int, pa.Table]:
+        """How many patterns occur in the image, and the first of those, its own categories' before others."""
+        return self._boxes.of(image["image_id"])
+
+    def _categories(self, sizes: dict[str | None, int]) -> dict[str | None, Category]:
+        names = {name for run in self.runs for name in run["categories"]}
+        names |= {pattern.row["category"] for pattern in self.patterns.values()}
+        ordered = sorted(names, key=lambda name: (name is not None, (name or "").casefold(), name))
+        categories = {name: Category(name, self.readable if name is None else sizes.get(name, 0)) for name in ordered}
+        for pattern in sorted(self.patterns.values(), key=lambda pattern: pattern.row["rank"]):
+            categories[pattern.row["category"]].patterns.append(pattern)
+        for run in self.runs:
+            for name, note in json.loads(run["category_notes"]).items():
+                categories.setdefault(name, Category(name, sizes.get(name, 0))).notes.append((run["method"], note))
+        return categories
+
+
+class _Lists:
+    """A table of a key, a count and a list of structs."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self._rows = {key: row for row, key in enumerate(table[0].to_pylist())}
+
+    def of(self, key: str) -> tuple[int, pa.Table]:
+        row = self._table.slice(self._rows[key], 1) if key in self._rows else self._table[:0]
+        return sum(row[1].to_pylist()), pa.Table.from_struct_array(pc.list_flatten(row[2]).combine_chunks())

@@ -1,0 +1,89 @@
+"""A contact sheet: one pattern's best occurrences, each as its image and a close crop."""
+
+import math
+import os
+from functools import partial
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from mining.catalog import Catalog
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
+from mining.collection import UnreadableImage
+from mining.errors import InputError
+from mining.outputs import local_path
+from mining.report.drawing import INK, PAPER, QUIET, draw_boxes, font, save_png, view_of
+from mining.report.graphics import crop_window, percent, whole_window
+
+MOST_EXAMPLES = 240
+_SIDE, _GAP, _HEADER, _CAPTION, _ACROSS = 200, 8, 72, 30, 6
+
+_BEST = """
+    SELECT o AS occurrence, i AS image FROM all_occurrences o JOIN all_images i USING (image_id)
+    WHERE pattern_id = $pattern AND run_id = $run
+    ORDER BY $category IS NULL OR list_contains(categories, $category) DESC, counted DESC, score DESC, path LIMIT $count
+"""
+
+
+def write_sheet(
+    catalog: Catalog,
+    pattern: str,
+    out: str | os.PathLike[str],
+    *,
+    count: int = 12,
+    images: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Held-out images of the pattern's own category come first. `images` is where the images are now."""
+    if not 1 <= count <= MOST_EXAMPLES:
+        raise InputError(f"A sheet holds 1 to {MOST_EXAMPLES} examples. For more, use `export --format crops`.")
+    row = catalog.pattern(pattern)
+    asked = {"pattern": row["pattern_id"], "run": row["run_id"], "category": row["category"], "count": count}
+    examples = catalog.query(_BEST, asked).to_pylist()
+    if not examples:
+        raise InputError(f"The pattern {row['pattern_id']} occurs in no image.")
+    drawn = zip(examples, in_threads(partial(_views, Pictures(catalog, images)), examples), strict=True)
+    cells = [(example, views) for example, views in drawn if views]
+    if not cells:
+        raise InputError(f"Cannot read {examples[0]['image']['path']} or the pattern's other images. {MOVED_HINT}")
+    save_png(_lay_out(row, cells), out)
+    return local_path(out)
+
+
+def _views(pictures: Pictures, example: Row) -> list[Image.Image]:
+    image, occurrence = example["image"], example["occurrence"]
+    windows = whole_window(image), crop_window(occurrence, image)
+    try:
+        picture = pictures.open(image, math.ceil(_SIDE * min(image["width"], image["height"]) / windows[1].side))
+    except UnreadableImage:
+        return []
+    views = [view_of(picture, image, window, _SIDE) for window in windows]
+    for view, window in zip(views, windows, strict=True):
+        draw_boxes(view, window, [occurrence])
+    return views
+
+
+def _lay_out(pattern: Row, cells: list[tuple[Row, list[Image.Image]]]) -> Image.Image:
+    step = _SIDE + _GAP
+    height = len(cells[0][1]) * step + _CAPTION
+    sheet = Image.new("RGB", (_ACROSS * step + 3 * _GAP, _HEADER + math.ceil(len(cells) / _ACROSS) * height), PAPER)
+    pen = ImageDraw.Draw(sheet)
+    title = f"{pattern['kind'].capitalize()} {pattern['rank']} of {pattern['category'] or 'the whole collection'}"
+    pen.text((2 * _GAP, 12), title, INK, font(24))
+    pen.text((2 * _GAP, 44), _figures(pattern), QUIET, font(14))
+    for index, (example, views) in enumerate(cells):
+        left, top = 2 * _GAP + index % _ACROSS * step, _HEADER + index // _ACROSS * height
+        for place, view in enumerate(views):
+            sheet.paste(view, (left, top + place * step))
+        image = example["image"]
+        caption = f"{example['occurrence']['score']:.3g}  {image['split']}  {image['path'].rpartition('/')[2][-18:]}"
+        pen.text((left, top + len(views) * step - 4), caption, QUIET, font(11))
+    return sheet
+
+
+def _figures(pattern: Row) -> str:
+    frequency, low, high = (percent(pattern[name]) for name in ("frequency", "frequency_low", "frequency_high"))
+    facts = [pattern["pattern_id"], pattern["method"], f"frequency {frequency} ({low} to {high})"]
+    if pattern["category"] is not None:
+        facts += [f"elsewhere {percent(pattern['other_rate'])}", f"precision {percent(pattern['precision'])}"]
+    facts += ["unconfirmed"] * (not pattern["confirmed"]) + ["likely shortcut"] * bool(pattern["likely_shortcut"])
+    return "    ".join(facts)

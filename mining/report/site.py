@@ -1,0 +1,115 @@
+"""The static report: an overview, and a page for each category, pattern and pictured image."""
+
+import os
+import shutil
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from mining.catalog import Catalog
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
+from mining.collection import UnreadableImage
+from mining.digests import digest
+from mining.outputs import local_path, output_folder
+from mining.progress import Progress
+from mining.report import graphics
+from mining.report.content import MOST_SKIPPED, Content
+
+_PICTURE_SIDES = 480, 1280  # the least and the most; an image with a small box needs more
+_CROP_PIXELS = 128
+
+
+def write_report(
+    catalog: Catalog,
+    out: str | os.PathLike[str],
+    *,
+    unconfirmed: bool = False,
+    images: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Write the report into the folder `out`, and return its index.html. `images` is where the images are now."""
+    progress, pictures = progress or Progress(), Pictures(catalog, images)
+    with output_folder(out, "report") as folder:
+        content = Content(catalog, catalog.patterns(unconfirmed=unconfirmed))
+        for name in "categories", "patterns", "images":
+            (folder / name).mkdir()
+        for file in Path(__file__).with_name("static").iterdir():
+            shutil.copyfile(file, folder / file.name)
+        missing = _write_pictures(content, pictures, folder, progress)
+        if missing:
+            progress.note(f"{len(missing):,} of {len(content.images):,} pictures could not be read. {MOVED_HINT}")
+        facts = {"content": content, "missing": missing, "unconfirmed": unconfirmed, "name": catalog.location.name}
+        _write_pages(_templates(facts), content, folder, progress)
+    return local_path(out) / "index.html"
+
+
+@cache
+def _file(key: str | None) -> str:
+    """Names and ids come from whoever made the catalog, so none becomes part of a path."""
+    return digest(key)
+
+
+def _write_pictures(content: Content, pictures: Pictures, folder: Path, progress: Progress) -> dict[str, str]:
+    """One JPEG an image, which all its tiles share. Returns why some are missing, by image id."""
+    sides = dict.fromkeys(content.images, _PICTURE_SIDES[0])
+    for pattern in content.patterns.values():
+        for example in (example for examples in pattern.examples.values() for example in examples):
+            image = content.images[example["image_id"]]
+            zoom = graphics.whole_window(image).side / graphics.crop_window(example, image).side
+            sides[image["image_id"]] = min(max(sides[image["image_id"]], round(zoom * _CROP_PIXELS)), _PICTURE_SIDES[1])
+
+    rows, missing = list(content.images.values()), {}
+    with progress.stage("pictures", len(rows), "images") as advance:
+        for image, reason in zip(rows, in_threads(partial(_write_picture, pictures, sides, folder), rows), strict=True):
+            if reason:
+                missing[image["image_id"]] = reason
+            advance(1)
+    return missing
+
+
+def _write_picture(pictures: Pictures, sides: dict[str, int], folder: Path, image: Row) -> str | None:
+    side, size = sides[image["image_id"]], (image["width"], image["height"])
+    try:
+        picture = pictures.open(image, max(side * min(size) // max(size), 1))
+    except UnreadableImage as reason:
+        return str(reason)
+    if max(picture.size) > 1.5 * side:  # resizing costs more than the few bytes that it would otherwise save
+        picture.thumbnail((side, side))
+    picture.save(folder / "images" / f"{_file(image['image_id'])}.jpg", quality=80)
+    return None
+
+
+def _write_pages(templates: jinja2.Environment, content: Content, folder: Path, progress: Progress) -> None:
+    pages: list[tuple[str, str, Any]] = [
+        ("index", "index", MOST_SKIPPED),
+        *(("category", f"categories/{_file(name)}", category) for name, category in content.categories.items()),
+        *(("pattern", f"patterns/{_file(key)}", pattern) for key, pattern in content.patterns.items()),
+        *(("image", f"images/{_file(key)}", image) for key, image in content.images.items()),
+    ]
+    with progress.stage("report", len(pages), "pages") as advance:
+        for template, path, subject in pages:
+            page = templates.get_template(f"{template}.html").render(subject=subject, up="../" * path.count("/"))
+            (folder / f"{path}.html").write_text(page, encoding="utf-8")
+            advance(1)
+
+
+def _templates(facts: dict[str, Any]) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("mining.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.globals |= facts | {"graphics": graphics}
+    templates.filters |= {
+        "file": _file,
+        "percent": graphics.percent,
+        "thousands": "{:,}".format,
+        "corners": lambda files: np.stack([files[edge] for edge in ("left", "top", "right", "bottom")], axis=1),
+    }
+    return templates
