@@ -7,6 +7,7 @@ from typing import Any
 from mining.catalog import Catalog
 from mining.engine import Engine, Runner
 from mining.errors import InputError
+from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
 from mining.evaluation.quality import pattern_quality
@@ -26,6 +27,7 @@ def _quality(context: Context) -> Mapping[str, Any] | None:
 SECTIONS: dict[str, Section] = {
     "quality": _quality,
     "classification": classification,
+    "bag_of_grids": bag_of_grids,
 }
 
 

@@ -7,6 +7,7 @@ from mining.features.maps import Features
 
 PATCH = 16
 STRIDE = 8
+_BLUR = 0.8  # OpenCV's 1.6 suits larger patches, and would wipe out the texture in these
 _PATCH_PER_KEYPOINT_SIZE = 6  # OpenCV's descriptor is 4 bins wide, and a bin is 1.5 times the keypoint's size
 
 
@@ -24,5 +25,5 @@ def _describe(grey: np.ndarray) -> np.ndarray:
     cells = max(len(grey) // STRIDE, 1)
     centres = (np.arange(cells) + 0.5) * len(grey) / cells
     keypoints = [cv2.KeyPoint(x, y, PATCH / _PATCH_PER_KEYPOINT_SIZE, 0) for y in centres for x in centres]
-    _, descriptors = cv2.SIFT.create().compute(grey, keypoints)
+    _, descriptors = cv2.SIFT.create(sigma=_BLUR).compute(grey, keypoints)
     return np.reshape(descriptors, (cells, cells, -1)) / np.float32(512)  # OpenCV scales them to that length

@@ -1,21 +1,24 @@
 """The visual vocabulary, and images as grids of its words."""
 
+import hashlib
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from mining.features.tokens import as_tensor, mean_token, spherical_kmeans, unit_tokens
+from mining.features.tokens import mean_token, spherical_kmeans, unit_tokens
 from mining.grids import cut_holes
 from mining.miners.base import Arrays
 
 _TOKENS_PER_WORD = 100
 _LEAST_TOKENS = 30_000
 _ROUNDS = 10
-_TOKENS_AT_ONCE = 4096
+_IMAGES_REMEMBERED = 4096
 
 
 class WordMaps(NamedTuple):
-    """Both are [images, rows, columns]."""
+    """Both are [images, rows, columns], or [rows, columns] for one image."""
 
     words: np.ndarray
     likeness: np.ndarray  # the cosine between each place and its word
@@ -32,16 +35,36 @@ def fit_vocabulary(maps: np.ndarray, words: int, seed: int) -> Arrays:
 
 
 def nearest_words(vocabulary: Arrays, maps: np.ndarray) -> WordMaps:
-    centres, places = as_tensor(vocabulary["words"]), maps.reshape(1, 1, -1, maps.shape[-1])
-    words, likeness = np.empty(places.shape[2], np.int16), np.empty(places.shape[2], np.float32)
-    for start in range(0, len(words), _TOKENS_AT_ONCE):
-        part = slice(start, start + _TOKENS_AT_ONCE)
-        cosines = (unit_tokens(places[:, :, part], vocabulary["mean"])[0] @ centres.T).cpu().numpy()
-        words[part] = cosines.argmax(axis=1)
-        likeness[part] = cosines[np.arange(len(cosines)), words[part]]
-    return WordMaps(words.reshape(maps.shape[:3]), likeness.reshape(maps.shape[:3]))
+    """Remembers recent images, since every fold and every category asks about the same ones."""
+    known = _known_images(_digest(vocabulary["words"]) + _digest(vocabulary["mean"]))
+    found = []
+    for image in maps:
+        key = image.shape, _digest(image)
+        if (words := known.get(key)) is None:
+            if len(known) >= _IMAGES_REMEMBERED:
+                known.clear()
+            words = known[key] = quantise(vocabulary, image)
+        found.append(words)
+    return WordMaps(*map(np.stack, zip(*found, strict=True)))
+
+
+def quantise(vocabulary: Arrays, image: np.ndarray) -> WordMaps:
+    """Of one map, [rows, columns, channels]."""
+    tokens = unit_tokens(image[None], vocabulary["mean"])[0]
+    cosines = (tokens @ torch.from_numpy(vocabulary["words"]).to(tokens.device).T).cpu().numpy()
+    cosines = cosines.reshape(*image.shape[:2], -1)
+    return WordMaps(cosines.argmax(axis=-1).astype(np.int16), cosines.max(axis=-1))
 
 
 def word_grids(words: np.ndarray) -> np.ndarray:
     """What is mined and matched: the words of each image, with uniform regions hollowed out."""
     return np.stack([cut_holes(image) for image in words])
+
+
+@lru_cache(maxsize=2)
+def _known_images(vocabulary_digest: bytes) -> dict[tuple, WordMaps]:
+    return {}
+
+
+def _digest(array: np.ndarray) -> bytes:
+    return hashlib.sha256(array.tobytes()).digest()
