@@ -1,5 +1,7 @@
 """From the thousands of frequent patterns of a category to a few that set it apart and do not repeat each other."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from mining.grids import Matcher, Patterns
@@ -9,13 +11,14 @@ _SHORTLIST = 1500
 _PER_WORD_SET = 2
 
 
-def presence(patterns: Patterns, grids: np.ndarray) -> np.ndarray:
+def presence(patterns: Patterns, grids: Iterable[np.ndarray]) -> np.ndarray:
     return Matcher(patterns).count(grids, threads=1) > 0
 
 
 def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, share: float, most: int) -> list[int]:
     """The indices of the best patterns by F1 on these grids, of which none lies inside another."""
-    _, merit = best_thresholds(*(presence(patterns, grids).astype(np.int8) for grids in (own, reference)), share)
+    inside, outside = (presence(patterns, grids).astype(np.int8) for grids in (own, reference))
+    _, merit = best_thresholds(inside, outside, share)
     # Of two patterns that are in the same images, the larger says more.
     shortlist = np.lexsort((-np.diff(patterns.starts), -merit))[: min(np.count_nonzero(merit), _SHORTLIST)]
     if not len(shortlist):

@@ -34,7 +34,8 @@ class Grima(Miner[GrimaOptions]):
             np.flatnonzero(outside_fold(len(task.own), task.unit.fold, self.options.folds)).tolist()
         )
         mined = mine_fold(_grids(task.shared, training), self.options.budget, self.options.most_nodes)
-        return as_detectors(mined.patterns, self.options.most_nodes)
+        cut_short = np.array(bool(set(mined.cut_by) - {"nodes"}))  # the size is a choice, not a loss
+        return as_detectors(mined.patterns, self.options.most_nodes) | {"cut_short": cut_short}
 
     def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
         merged, indices = merge_patterns([as_patterns(part) for part in fitted])
@@ -43,8 +44,11 @@ class Grima(Miner[GrimaOptions]):
         own, reference = _grids(task.shared, task.own), _grids(task.shared, task.reference)
         chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
         patterns = merged.take(chosen)
-        facts = {"folds": folds[chosen], "support": presence(patterns, own).sum(axis=0)}
-        return as_detectors(patterns, self.options.most_nodes) | facts
+        return as_detectors(patterns, self.options.most_nodes) | {
+            "folds": folds[chosen],
+            "folds_cut_short": np.full(len(chosen), sum(int(part["cut_short"]) for part in fitted)),
+            "support": presence(patterns, own).sum(axis=0),
+        }
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         return response_maps(detectors, nearest_words(shared, features.maps))
@@ -58,7 +62,7 @@ class Grima(Miner[GrimaOptions]):
         edges = [
             [i, j] for (i, a), (j, b) in combinations(enumerate(cells), 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1
         ]
-        facts = {name: int(detector[name]) for name in ("folds", "support")}
+        facts = {name: int(detector[name]) for name in ("folds", "folds_cut_short", "support")}
         return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
 
 
