@@ -4,19 +4,33 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mining.applying.matching import match as match
+    from mining.applying.similarity import similar as similar
+    from mining.applying.transformer import PatternScores as PatternScores
     from mining.catalog import Catalog as Catalog
+    from mining.catalog.merging import merge as merge
     from mining.errors import InputError as InputError
     from mining.evaluation.evaluate import evaluate as evaluate
+    from mining.exports import export as export
     from mining.grids import mine_grids as mine_grids
     from mining.job import mine as mine
+    from mining.report import write_report as write_report
+    from mining.report import write_sheet as write_sheet
 
 # Imported on first use, so that reading a catalog does not wait for what mining needs.
 _MODULES = {
     "Catalog": "mining.catalog",
     "InputError": "mining.errors",
+    "PatternScores": "mining.applying.transformer",
     "evaluate": "mining.evaluation.evaluate",
+    "export": "mining.exports",
+    "match": "mining.applying.matching",
+    "merge": "mining.catalog.merging",
     "mine": "mining.job",
     "mine_grids": "mining.grids",
+    "similar": "mining.applying.similarity",
+    "write_report": "mining.report",
+    "write_sheet": "mining.report",
 }
 __all__ = list(_MODULES)
 

@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from mining.digests import digest
 from mining.errors import InputError
@@ -23,15 +24,19 @@ def file_name(text: str) -> str:
     return text if safe and safe == text and not _DEVICES.fullmatch(safe) else f"{safe}_{digest(text)[:8]}"
 
 
+def image_file_name(image: Mapping[str, Any]) -> str:
+    """For a picture made from a row of the images table. Its `path` may be absolute, or start with `..`."""
+    return file_name(f"{PurePosixPath(image['path']).stem[:40]}-{image['image_id']}") + ".jpg"
+
+
 @contextmanager
 def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[Path]:
     """An empty folder to fill. At the end, its content replaces an earlier output of this `kind` in `out`."""
-    folder = local_path(out)
-    _check_folder(folder, kind)
+    folder = check_folder(out, kind)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:
         yield Path(temporary)
-        _check_folder(folder, kind)
+        check_folder(folder, kind)
         for entry in folder.glob("[!.]*"):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         (folder / FOLDER_MARKER).write_text(json.dumps({kind: sorted(_files(Path(temporary)))}))
@@ -42,13 +47,7 @@ def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[Path]:
 @contextmanager
 def output_file(out: str | os.PathLike[str], signature: bytes) -> Iterator[Path]:
     """A file to write, which then becomes `out`. It replaces only a file that has `signature` near its start."""
-    file = local_path(out)
-    if file.exists():
-        if not file.is_file():
-            raise InputError(f"{file} is not a file. --out must name a file.")
-        with file.open("rb") as stream:
-            if (start := stream.read(512)) and signature not in start:
-                raise InputError(f"{file} exists and holds something else. Choose another name, or delete it.")
+    file = check_file(out, signature)
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as temporary:
         yield Path(temporary, file.name)
@@ -57,13 +56,25 @@ def output_file(out: str | os.PathLike[str], signature: bytes) -> Iterator[Path]
 
 def local_path(out: str | os.PathLike[str]) -> Path:
     if "://" in str(out):
-        raise InputError(f"--out must be on this machine, not {out}. Copy the result there afterwards.")
+        raise InputError(f"The output must be on this machine, not {out}. Copy the result there afterwards.")
     return Path(out).expanduser().resolve()
 
 
-def _check_folder(folder: Path, kind: str) -> None:
+def check_file(out: str | os.PathLike[str], signature: bytes) -> Path:
+    file = local_path(out)
+    if file.exists():
+        if not file.is_file():
+            raise InputError(f"{file} is not a file. Give the name of a file to write.")
+        with file.open("rb") as stream:
+            if (start := stream.read(512)) and signature not in start:
+                raise InputError(f"{file} exists and holds something else. Choose another name, or delete it.")
+    return file
+
+
+def check_folder(out: str | os.PathLike[str], kind: str) -> Path:
+    folder = local_path(out)
     if folder.is_file():
-        raise InputError(f"{folder} is a file. --out must be a new or empty folder.")
+        raise InputError(f"{folder} is a file. Choose a new or empty folder.")
     marker = folder / FOLDER_MARKER
     try:
         written = set(json.loads(marker.read_bytes())[kind])
@@ -71,6 +82,7 @@ def _check_folder(folder: Path, kind: str) -> None:
         written = set()
     if foreign := {file for file in _files(folder) if file not in written}:
         raise InputError(f"{folder} holds other files, such as {min(foreign)}. Choose a new or empty folder.")
+    return folder
 
 
 def _files(folder: Path) -> Iterator[str]:

@@ -1,5 +1,8 @@
 """Storing a fitted method as plain arrays, and bringing it back. Loading runs no code from the catalog."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import safetensors.numpy
 from upath import UPath
@@ -11,9 +14,8 @@ from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
 from mining.miners import create_miner
-from mining.miners.base import Arrays
 from mining.miners.model import Model
-from mining.storage import write_whole
+from mining.storage import absolute, write_whole
 
 
 def save_model(model: Model, folder: UPath) -> None:
@@ -27,19 +29,17 @@ def load_model(run: StoredRun) -> Model:
     method = run.row["method"]
     miner = create_miner(method, run.settings.methods.get(method))
     categories = run.table(PATTERNS_FILE)["category"].to_pylist()
-    return Model(miner, _load(run.folder / SHARED_FILE), _load(run.folder / DETECTORS_FILE), categories)
+    return Model(miner, run.arrays(SHARED_FILE), run.arrays(DETECTORS_FILE), categories)
 
 
-def load_embedder(run: StoredRun) -> Embedder:
-    """The backbone that the run's detectors were fitted on."""
-    backbone = Backbone.resolve(run.settings.backbone)
+def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None) -> Embedder:
+    """The backbone that the run's detectors were fitted on. `weights` is where its file lies now."""
+    from mining.features.weights import weights_digest  # imports timm
+
+    settings = run.settings.backbone
+    if weights is not None and weights_digest(Path(weights).expanduser()) == run.row["weights_digest"]:
+        settings = settings.model_copy(update={"weights": str(absolute(weights))})
+    backbone = Backbone.resolve(settings)
     if backbone.weights_digest != run.row["weights_digest"]:
         raise InputError(f"The weights of {backbone.settings.name} are not those that run {run.run_id} was mined with.")
     return Embedder(backbone, FeatureCache.from_environment())
-
-
-def _load(file: UPath) -> Arrays:
-    try:
-        return safetensors.numpy.load(file.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise InputError(f"The catalog is damaged: cannot read {file} ({error}).") from error

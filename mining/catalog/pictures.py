@@ -1,11 +1,13 @@
 """The pictures behind a catalog's rows, also after they have moved."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from PIL import Image
 
@@ -31,20 +33,34 @@ class Pictures:
         if given and not given[0].is_dir():
             raise InputError(f"--images must name a folder, and {folder} is not one.")
         near = list(catalog.location.parents)[:_FOLDERS_UP]
+        self._mined_from = {
+            (run.run_id, is_reference): run.row[column]
+            for run in catalog.all_runs
+            for is_reference, column in ((False, "root"), (True, "reference_root"))
+            if run.row[column] is not None
+        }
         self._roots: dict[tuple[str, bool], list[str]] = {}
-        for run in catalog.all_runs:
-            for is_reference, root in (False, run.row["root"]), (True, run.row["reference_root"]):
-                if root is not None:
-                    parts = PurePosixPath(root).parts[1:]
-                    tails = ["/".join(parts[-count:]) for count in range(1, _FOLDERS_UP + 1)]
-                    beside = [str(place / tail) for place in given + near for tail in tails]
-                    self._roots[run.run_id, is_reference] = [*map(str, given), root, *beside]
+        for key, root in self._mined_from.items():
+            parts = PurePosixPath(root).parts[1:]
+            tails = ["/".join(parts[-count:]) for count in range(1, _FOLDERS_UP + 1)]
+            self._roots[key] = [
+                *map(str, given),
+                root,
+                *(str(place / tail) for place in given + near for tail in tails),
+            ]
 
     def open(self, image: Row, at_least: int | None = None) -> Image.Image:
         """A row of the images table as an upright picture, perhaps reduced. Raises `UnreadableImage`."""
-        return decode(self.read(image), at_least).image
+        return decode(self.find(image)[1], at_least).image
 
-    def read(self, image: Row) -> bytes:
+    def root(self, image: Row) -> str:
+        """Where the image's path starts from now. For a lost image, where it did: the cache may still know it."""
+        try:
+            return self.find(image)[0]
+        except UnreadableImage:
+            return self._mined_from[image["run_id"], image["is_reference"]]
+
+    def find(self, image: Row) -> tuple[str, bytes]:
         reason = "file not found"
         for root in self._roots.get((image["run_id"], image["is_reference"]), []):
             try:
@@ -52,13 +68,23 @@ class Pictures:
             except UnreadableImage:
                 continue
             if content_hash(data) == image["content_hash"]:
-                return data
+                return root, data
             reason = "changed since it was mined"
         raise UnreadableImage(reason)
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def cut_out(picture: Image.Image, image: Row, box: Row) -> Image.Image:
+    """The box, of at least one pixel, from `picture`, a perhaps reduced copy of `image`."""
+    scale = np.divide(picture.size, (image["width"], image["height"]))
+    corner = np.array([box["x"], box["y"]])
+    start = np.clip(np.round(corner * scale), 0, np.subtract(picture.size, 1))
+    stop = np.clip(np.round((corner + np.array([box["width"], box["height"]])) * scale), start + 1, picture.size)
+    return picture.crop((*start, *stop))
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in order. Pillow decodes and encodes without the interpreter's lock."""
+    remaining = iter(items)
     with ThreadPoolExecutor(cpu_count()) as pool:
-        for start in range(0, len(items), _IMAGES_AT_ONCE):
-            yield from pool.map(work, items[start : start + _IMAGES_AT_ONCE])
+        while batch := list(islice(remaining, _IMAGES_AT_ONCE)):
+            yield from pool.map(work, batch)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mining.catalog import sql
 from mining.catalog.layout import StoredRun, finished_runs, newest
+from mining.catalog.schema import PATTERNS
 from mining.errors import InputError
 from mining.miners import method_name
 from mining.names import find_category
@@ -31,8 +32,17 @@ class Catalog:
         return Catalog, (str(self.location), [run.run_id for run in self.added])
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "Catalog":
-        return cls(location)
+    def open(cls, location: "Catalog | str | os.PathLike[str]") -> "Catalog":
+        return location if isinstance(location, Catalog) else cls(location)
+
+    def __repr__(self) -> str:
+        methods = ", ".join(sorted({run.row["method"] for run in self.runs}))
+        return f"<Catalog {self.location}: {len(self.patterns()):,} confirmed patterns by {methods}>"
+
+    def _repr_html_(self) -> str:
+        from mining.catalog.notebook import as_html
+
+        return as_html(self)
 
     def query(
         self,
@@ -42,7 +52,12 @@ class Catalog:
     ) -> pa.Table:
         """One SELECT statement. `parameters` fill its `?` or `$name`, and it can use `tables` of your own by name."""
         with self._lock:
-            return sql.select(self._database, statement, parameters, tables or {})
+            try:
+                return sql.select(self._database, statement, parameters, tables or {})
+            except sql.UnreadableData:
+                for run in self.all_runs:
+                    run.check()  # names the file, if the fault is the catalog's
+                raise
 
     def pattern(self, pattern_id: str) -> dict[str, Any]:
         """One row of the patterns table, of any run. The start of an id is enough if no other has it."""
@@ -57,9 +72,19 @@ class Catalog:
         return self.query("SELECT DISTINCT unnest(categories) AS name FROM current_images ORDER BY 1")[0].to_pylist()
 
     def patterns(
-        self, category: str | None = None, method: str | None = None, top: int | None = None, unconfirmed: bool = False
+        self,
+        category: str | None = None,
+        method: str | None = None,
+        top: int | None = None,
+        unconfirmed: bool = False,
+        ids: str | Sequence[str] = (),
     ) -> pa.Table:
-        """Confirmed patterns, best first within each run and category; at most `top` of each."""
+        """Confirmed patterns, best first within each run and category, at most `top` of each; or else just `ids`."""
+        if ids:
+            if (category, method, top) != (None, None, None):
+                raise InputError("Choose patterns either by id, or by category, method and rank.")
+            rows = {row["pattern_id"]: row for row in map(self.pattern, [ids] if isinstance(ids, str) else ids)}
+            return pa.Table.from_pylist(list(rows.values()), PATTERNS)
         return self.query(
             """
             SELECT * FROM patterns
@@ -75,6 +100,20 @@ class Catalog:
                 "unconfirmed": unconfirmed,
             },
         )
+
+    def occurrences(self, pattern: str | None = None, image: str | None = None) -> pa.Table:
+        """With their images' paths, best first: all, or of one pattern, or in one image, named by its id or path."""
+        tables, conditions, values = "occurrences o JOIN images", ["true"], list[object]()
+        if pattern is not None:
+            row = self.pattern(pattern)
+            tables = "all_occurrences o JOIN (FROM all_images WHERE run_id = ?)"
+            conditions.append("pattern_id = ?")
+            values += [row["run_id"], row["pattern_id"]]
+        if image is not None:
+            conditions.append("? IN (image_id, path)")
+            values.append(image)
+        rest = f"USING (image_id) WHERE {' AND '.join(conditions)} ORDER BY score DESC, pattern_id, image_id"
+        return self.query(f"SELECT o.*, path FROM {tables} {rest}", values)
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:

@@ -14,6 +14,7 @@ from mining.errors import InputError
 from mining.storage import is_local
 
 _READ_ONLY = duckdb.StatementType.SELECT
+_MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException
 
 # One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
 _IMAGES = """
@@ -40,6 +41,10 @@ _LINKS = """
 """
 
 
+class UnreadableData(InputError):
+    """A query failed while it ran, perhaps on a damaged file."""
+
+
 def connect(catalog: UPath, runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
     """Arrow reads the files, so that DuckDB itself can be denied all access to files and the network."""
     database = duckdb.connect(config={"enable_external_access": False, "python_enable_replacements": False})
@@ -59,6 +64,7 @@ def connect(catalog: UPath, runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
             database.register(name, pyarrow.dataset.dataset(paths, columns, "parquet", filesystem))
     database.execute(f"CREATE TEMP VIEW images AS {_IMAGES}")
     database.execute(f"CREATE TEMP VIEW links AS {_LINKS}")
+    database.execute("SET enable_progress_bar = false")  # it would print on standard output
     database.execute("SET lock_configuration = true")
     return database
 
@@ -73,8 +79,9 @@ def select(
         if len(statements) != 1 or statements[0].type != _READ_ONLY:
             raise InputError("A query must be one SELECT statement: the catalog is read-only.")
         return database.sql(sql, params=parameters).to_arrow_table()
-    except duckdb.Error as error:
-        raise InputError(f"The query failed. {error}") from None
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        fault = InputError if isinstance(error, _MISTAKES) else UnreadableData
+        raise fault(f"The query failed. {error}") from None
     finally:
         for name in tables:
             database.unregister(name)

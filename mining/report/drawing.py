@@ -4,13 +4,14 @@ import colorsys
 import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from mining.catalog.pictures import Row
 from mining.errors import InputError
-from mining.outputs import output_file
+from mining.outputs import check_file, output_file
 from mining.report.graphics import Window
 
 PAPER, WELL, INK, QUIET = "#faf8f4", "#efebe3", "#20262b", "#626b70"
@@ -53,9 +54,17 @@ def draw_boxes(picture: Image.Image, window: Window, boxes: Sequence[Row], label
             pen.text((left + 3, top), labels[index], INK, font(12))
 
 
-def save_png(picture: Image.Image, out: str | os.PathLike[str]) -> None:
-    if not str(out).lower().endswith(".png"):
+def is_png(out: str | os.PathLike[str]) -> bool:
+    return str(out).lower().endswith(".png")
+
+
+def check_png(out: str | os.PathLike[str]) -> Path:
+    if not is_png(out):
         raise InputError(f"The picture is a PNG, so its name must end in .png, and {out} does not.")
+    return check_file(out, _SIGNATURE.encode())
+
+
+def save_png(picture: Image.Image, out: str | os.PathLike[str]) -> None:
     notes = PngInfo()
     notes.add_text("Software", _SIGNATURE)
     with output_file(out, _SIGNATURE.encode()) as file:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mining.catalog.pictures import Row
+from mining.coverage import coverage
 
 _CONTEXT = 1.5  # a crop's side, in sides of its box
 _LEAST_CROP = 0.2  # of the image's shorter side
@@ -60,17 +61,9 @@ def heat_picture(heat: Sequence[Sequence[int]] | np.ndarray) -> str:
     return _data_uri(np.asarray(heat) / 255, _HEAT_PALETTE)
 
 
-def coverage(boxes: np.ndarray) -> np.ndarray:
-    """How many of the boxes (left, top, right, bottom as shares) cover each cell of the frame, in part or whole."""
-    cells = np.arange(_PLACE_CELLS)
-    starts, stops = np.split(boxes[:, :, None] * _PLACE_CELLS - cells, 2, axis=1)
-    covered = np.clip(stops, 0, 1) - np.clip(starts, 0, 1)
-    return covered[:, 1].T @ covered[:, 0]
-
-
 def place_picture(boxes: np.ndarray) -> str:
     """Full colour where every box lies, so that a fixed place looks different from a scattered one."""
-    return _data_uri(np.sqrt(coverage(boxes) / max(len(boxes), 1)), _PLACE_PALETTE)
+    return _data_uri(np.sqrt(coverage(boxes, _PLACE_CELLS, _PLACE_CELLS) / max(len(boxes), 1)), _PLACE_PALETTE)
 
 
 def percent(share: float | None) -> str:

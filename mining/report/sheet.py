@@ -11,8 +11,7 @@ from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
 from mining.collection import UnreadableImage
 from mining.errors import InputError
-from mining.outputs import local_path
-from mining.report.drawing import INK, PAPER, QUIET, draw_boxes, font, save_png, view_of
+from mining.report.drawing import INK, PAPER, QUIET, check_png, draw_boxes, font, save_png, view_of
 from mining.report.graphics import crop_window, percent, whole_window
 
 MOST_EXAMPLES = 240
@@ -26,7 +25,7 @@ _BEST = """
 
 
 def write_sheet(
-    catalog: Catalog,
+    catalog: Catalog | str | os.PathLike[str],
     pattern: str,
     out: str | os.PathLike[str],
     *,
@@ -36,6 +35,7 @@ def write_sheet(
     """Held-out images of the pattern's own category come first. `images` is where the images are now."""
     if not 1 <= count <= MOST_EXAMPLES:
         raise InputError(f"A sheet holds 1 to {MOST_EXAMPLES} examples. For more, use `export --format crops`.")
+    file, catalog = check_png(out), Catalog.open(catalog)
     row = catalog.pattern(pattern)
     asked = {"pattern": row["pattern_id"], "run": row["run_id"], "category": row["category"], "count": count}
     examples = catalog.query(_BEST, asked).to_pylist()
@@ -46,7 +46,7 @@ def write_sheet(
     if not cells:
         raise InputError(f"Cannot read {examples[0]['image']['path']} or the pattern's other images. {MOVED_HINT}")
     save_png(_lay_out(row, cells), out)
-    return local_path(out)
+    return file
 
 
 def _views(pictures: Pictures, example: Row) -> list[Image.Image]:

@@ -23,7 +23,7 @@ _CROP_PIXELS = 128
 
 
 def write_report(
-    catalog: Catalog,
+    catalog: Catalog | str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
     unconfirmed: bool = False,
@@ -31,6 +31,7 @@ def write_report(
     progress: Progress | None = None,
 ) -> Path:
     """Write the report into the folder `out`, and return its index.html. `images` is where the images are now."""
+    catalog = Catalog.open(catalog)
     progress, pictures = progress or Progress(), Pictures(catalog, images)
     with output_folder(out, "report") as folder:
         content = Content(catalog, catalog.patterns(unconfirmed=unconfirmed))

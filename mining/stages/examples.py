@@ -34,7 +34,9 @@ def choose_examples(occurrences: pa.Table) -> pa.Table:
         "typical": rest.filter(_among_first(rest, _AT_RANDOM)),
         "elsewhere": outside.filter(_among_first(outside, _BY_SCORE)),
     }
-    tables = [table.drop_columns("role").append_column("role", pa.repeat(role, len(table))) for role, table in roles.items()]
+    tables = [
+        table.drop_columns("role").append_column("role", pa.repeat(role, len(table))) for role, table in roles.items()
+    ]
     return pa.concat_tables(tables).select(EXAMPLES.names).sort_by([("pattern_id", "ascending"), *_BY_SCORE])
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mining.errors import InputError
-from ray_jobs.cli import demo, evaluate, grids, inspect, mine, pictures, tables
+from ray_jobs.cli import applying, demo, evaluate, grids, inspect, mine, pictures, sharing, tables
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -18,6 +18,10 @@ for command in (
     tables.query,
     pictures.show,
     pictures.report,
+    applying.match,
+    applying.similar,
+    sharing.export,
+    sharing.merge,
     evaluate.evaluate,
     grids.grids,
     demo.demo,

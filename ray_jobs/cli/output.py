@@ -14,7 +14,7 @@ def print_table(table: "pa.Table", as_json: bool = False, as_csv: bool = False) 
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
     if as_json:
-        print_json(table.to_pylist())
+        _print_json_rows(table)
     elif as_csv:
         from mining.catalog.spreadsheet import write_csv
 
@@ -24,14 +24,28 @@ def print_table(table: "pa.Table", as_json: bool = False, as_csv: bool = False) 
 
 
 def print_json(value: Any) -> None:
-    import pydantic_core
-
-    print(pydantic_core.to_json(value, indent=2, inf_nan_mode="null", bytes_mode="hex").decode())
+    print(_as_json(value, 2))
 
 
 def printable(text: str) -> str:
     """A name cannot move the cursor or break a line."""
     return "".join(letter if letter.isprintable() else json.dumps(letter)[1:-1] for letter in text)
+
+
+def _as_json(value: Any, indent: int | None = None) -> str:
+    import pydantic_core
+
+    return pydantic_core.to_json(value, indent=indent, inf_nan_mode="null", bytes_mode="hex").decode()
+
+
+def _print_json_rows(table: "pa.Table") -> None:
+    """One array with a row on each line, a batch at a time."""
+    opening = "["
+    for batch in table.to_batches(10_000):
+        if len(batch):
+            print(opening + ",\n ".join(map(_as_json, batch.to_pylist())), end="")
+            opening = ",\n "
+    print("]" if len(table) else "[]")
 
 
 def _print_aligned(table: "pa.Table") -> None:

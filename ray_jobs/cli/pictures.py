@@ -5,10 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import mining
+from ray_jobs.cli.choices import Images, Unconfirmed
 from ray_jobs.cli.options import CatalogPath
-from ray_jobs.cli.tables import Unconfirmed
-
-Images = Annotated[str | None, Option(help="The folder that the images are in now, if they have moved.")]
 
 
 def report(
@@ -19,13 +17,8 @@ def report(
 ) -> None:
     """Write a catalog's HTML report, which opens from disk."""
     from mining.progress import ConsoleProgress
-    from mining.report import write_report
 
-    print(
-        write_report(
-            mining.Catalog.open(catalog), out, unconfirmed=unconfirmed, images=images, progress=ConsoleProgress()
-        )
-    )
+    print(mining.write_report(catalog, out, unconfirmed=unconfirmed, images=images, progress=ConsoleProgress()))
 
 
 def show(
@@ -36,6 +29,4 @@ def show(
     images: Images = None,
 ) -> None:
     """Draw a contact sheet of one pattern."""
-    from mining.report import write_sheet
-
-    print(write_sheet(mining.Catalog.open(catalog), pattern, out, count=count, images=images))
+    print(mining.write_sheet(catalog, pattern, out, count=count, images=images))

@@ -3,23 +3,22 @@
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import mining
+from ray_jobs.cli import choices
 from ray_jobs.cli.options import CatalogPath, Csv, Json
 from ray_jobs.cli.output import print_table
-
-Unconfirmed = Annotated[bool, Option("--unconfirmed", "--all", help="Include unconfirmed patterns.")]
 
 _COLUMNS_FOR_PEOPLE = ["pattern_id", "method", "category", "rank", "frequency", "precision", "other_rate", "q_value"]
 
 
 def patterns(
     catalog: CatalogPath,
-    category: Annotated[str | None, Option(help="Only this category.")] = None,
-    method: Annotated[str | None, Option(help="Only this method.")] = None,
-    top: Annotated[int | None, Option(min=1, help="At most this many for each category and method.")] = None,
-    unconfirmed: Unconfirmed = False,
+    category: choices.Category = None,
+    method: choices.Method = None,
+    top: choices.Top = None,
+    unconfirmed: choices.Unconfirmed = False,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:

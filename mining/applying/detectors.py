@@ -1,0 +1,60 @@
+"""Chosen patterns of a catalog, ready to meet images."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mining.catalog import Catalog
+from mining.catalog.models import load_embedder, load_model
+from mining.engine import BATCH, Runner, chunks
+from mining.features.embedder import Embedder, ImageFile
+from mining.miners.base import take
+from mining.miners.model import Model
+
+
+@dataclass(frozen=True)
+class Detectors:
+    """The runs of one backbone, which share a pass over the images."""
+
+    embedder: Embedder
+    models: dict[str, Model] = field(default_factory=dict)  # by run id
+    rows: dict[str, np.ndarray] = field(default_factory=dict)  # of each model's patterns, in the chosen table
+
+
+def load_detectors(
+    catalog: Catalog, patterns: pa.Table, weights: str | os.PathLike[str] | None = None
+) -> list[Detectors]:
+    """For rows of the patterns table. `weights` is where a run's own weights file lies now."""
+    groups: dict[tuple[object, ...], Detectors] = {}
+    for run in catalog.all_runs:
+        rows = np.flatnonzero(pc.equal(patterns["run_id"], run.run_id))
+        if len(rows):
+            backbone = run.settings.backbone, run.row["weights_digest"]
+            if backbone not in groups:
+                groups[backbone] = Detectors(load_embedder(run, weights))
+            model, chosen = load_model(run), patterns.take(rows)
+            detectors = take(model.detectors, chosen["detector"].to_numpy())
+            subset = replace(model, detectors=detectors, categories=chosen["category"].to_pylist())
+            groups[backbone].models[run.run_id], groups[backbone].rows[run.run_id] = subset, rows
+    return list(groups.values())
+
+
+def score_matrix(groups: Sequence[Detectors], files: Sequence[ImageFile], runner: Runner) -> np.ndarray:
+    """[images, patterns]: the best response of every pattern in every image, above its threshold or not."""
+    scores = np.zeros((len(files), sum(len(rows) for group in groups for rows in group.rows.values())), np.float32)
+    for group in groups if files else []:
+        shards = runner.map("score", partial(_score_shard, group), runner.shards(files), "shards")
+        scores[:, np.concatenate(list(group.rows.values()))] = np.concatenate(shards)
+    return scores
+
+
+def _score_shard(group: Detectors, files: Sequence[ImageFile]) -> np.ndarray:
+    never = {run: {"threshold": np.full(len(model), np.inf, np.float32)} for run, model in group.models.items()}
+    boxless = [replace(model, detectors=model.detectors | never[run]) for run, model in group.models.items()]
+    batches = map(group.embedder.features, chunks(files, BATCH))
+    return np.concatenate([np.hstack([model.detect(features).scores for model in boxless]) for features in batches])

@@ -1,0 +1,84 @@
+"""`match`: the full scan, in which every image of any source meets every chosen pattern."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mining.applying.detectors import Detectors, load_detectors
+from mining.catalog import Catalog
+from mining.catalog.findings import Findings
+from mining.catalog.schema import FACTS, IMAGES, OCCURRENCES
+from mining.collection import SourceOptions, read_collection
+from mining.engine import Engine, Runner
+from mining.errors import InputError
+from mining.features.embedder import ImageFile
+from mining.names import some
+from mining.progress import Progress
+from mining.settings import parse_options
+from mining.stages.scanning import ScanRow, find_hits
+
+Location = str | os.PathLike[str]
+
+
+def match(
+    catalog: Catalog | Location,
+    source: Location,
+    *,
+    category: str | None = None,
+    method: str | None = None,
+    top: int | None = None,
+    pattern: Sequence[str] = (),
+    confirmed: bool = False,
+    weights: Location | None = None,
+    source_options: Mapping[str, str | None] | None = None,
+    engine: Engine | None = None,
+    progress: Progress | None = None,
+) -> pa.Table:
+    """The occurrences in an image or a collection. As in mining, unconfirmed patterns take part unless `confirmed`."""
+    catalog = Catalog.open(catalog)
+    patterns = catalog.patterns(category, method, top, not confirmed, pattern)
+    return find_in(catalog, patterns, source, weights, source_options, Runner(engine, progress)).table()
+
+
+def find_in(
+    catalog: Catalog,
+    patterns: pa.Table,
+    source: Location,
+    weights: Location | None,
+    source_options: Mapping[str, str | None] | None,
+    runner: Runner,
+) -> Findings:
+    collection = read_collection(source, parse_options(SourceOptions, source_options or {}, "source"))
+    for note in collection.notes:
+        runner.progress.note(note)
+    paths = collection.images["path"].to_pylist()
+    shards = runner.shards([ScanRow(row, ImageFile(collection.root, path), (), True) for row, path in enumerate(paths)])
+    images, occurrences = IMAGES.empty_table(), [OCCURRENCES.empty_table()]
+    for group in load_detectors(catalog, patterns, weights):
+        results = runner.map("match", partial(_match_shard, group), shards, "shards")
+        facts, hits = map(pa.concat_tables, zip(*results, strict=True))
+        ids = [patterns["pattern_id"].take(hits["pattern"]), collection.images["image_id"].take(hits["row"])]
+        occurrences.append(pa.table(ids + hits.select(OCCURRENCES.names[2:]).columns, schema=OCCURRENCES))
+        images = pa.table(collection.images.columns + facts.columns, collection.images.column_names + FACTS.names)
+        group.embedder.cache.make_room()
+
+    if not len(patterns):
+        runner.progress.note("The catalog has no such patterns, so there was nothing to look for.")
+    if skipped := images.filter(pc.field("status") != "ok").to_pylist():
+        reasons = some(f"{image['path']} ({image['status']})" for image in skipped)
+        if len(skipped) == len(images):
+            raise InputError(f"No image could be read: {reasons}.")
+        runner.progress.note(f"Skipped {len(skipped):,} unreadable: {reasons}")
+    readable = images.filter(pc.field("status") == "ok")
+    readable = readable.append_column("root", pa.repeat(collection.root, len(readable)))
+    return Findings(patterns, readable, pa.concat_tables(occurrences), collection.category_ids)
+
+
+def _match_shard(group: Detectors, rows: Sequence[ScanRow]) -> tuple[pa.Table, pa.Table]:
+    """Facts about the images, and hits whose "pattern" is a row of the chosen patterns."""
+    facts, hits = find_hits(group.models, group.embedder, rows)
+    tables = [table.set_column(0, "pattern", [group.rows[run][table["pattern"]]]) for run, table in hits.items()]
+    return pa.Table.from_pylist([fact._asdict() for fact in facts], FACTS), pa.concat_tables(tables)

@@ -1,0 +1,49 @@
+"""Occurrences with their patterns and images, from a catalog or from `match`: what the exports are made of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Within an image, the patterns that say most come first.
+_JOINED = """
+    SELECT path, pattern_id, method, category, kind, rank, confirmed, precision, score, x, y, o.width, o.height,
+        image_id, categories AS image_categories
+    FROM occurrences o JOIN patterns USING (pattern_id) JOIN images USING (image_id)
+    ORDER BY path, image_id, confirmed DESC, f1 DESC, rank, pattern_id
+"""
+
+
+@dataclass(frozen=True)
+class Findings:
+    patterns: pa.Table
+    images: pa.Table  # the readable ones, each once, with the `root` that its `path` starts from
+    occurrences: pa.Table
+    category_ids: dict[str, str]  # the source's own, by name
+
+    def table(self) -> pa.Table:
+        """One row an occurrence."""
+        with duckdb.connect(config={"temp_directory": ""}) as database:
+            database.execute("SET enable_progress_bar = false")
+            for name in "patterns", "images", "occurrences":
+                database.register(name, getattr(self, name))
+            return database.sql(_JOINED).to_arrow_table()
+
+    def by_image(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+        """Each image that has occurrences, with its rows of `table`."""
+        table = self.table()
+        rows = pc.index_in(table["image_id"], self.images["image_id"].combine_chunks()).to_numpy()
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        for start, length in zip(starts, np.diff(starts, append=len(rows)), strict=True):
+            yield self.images.slice(rows[start], 1).to_pylist()[0], table.slice(start, length).to_pylist()
+
+
+def label(pattern: dict[str, Any]) -> str:
+    """What a pattern's box is a box of: its category, or else "object" or "part 2"."""
+    if pattern["category"] is not None:
+        return pattern["category"]
+    return "object" if pattern["kind"] == "object" else f"{pattern['kind']} {pattern['rank']}"

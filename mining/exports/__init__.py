@@ -1,0 +1,76 @@
+"""`export`: a catalog's findings as files for other tools."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from mining.catalog import Catalog
+from mining.catalog.findings import Findings
+from mining.catalog.pictures import Pictures
+from mining.engine import Runner
+from mining.errors import InputError
+from mining.exports.coco import write_coco
+from mining.exports.crops import write_crops
+from mining.exports.tables import write_matrix, write_occurrences
+from mining.outputs import local_path
+from mining.progress import Progress
+
+FORMATS = ("coco", "csv", "crops", "matrix")
+Location = str | os.PathLike[str]
+
+_IMAGES = """
+    SELECT i.*, if(is_reference, reference_root, root) AS root FROM all_images i JOIN all_runs USING (run_id)
+    WHERE status = 'ok' AND ($references OR NOT is_reference) AND list_contains($runs, run_id)
+    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1 ORDER BY path, image_id
+"""
+_OCCURRENCES = """
+    SELECT o.* FROM all_occurrences o JOIN chosen USING (pattern_id) JOIN exported USING (image_id)
+    WHERE $everywhere OR category IS NULL OR list_contains(categories, category)
+"""
+
+
+def export(
+    catalog: Catalog | Location,
+    format: str,
+    out: Location,
+    *,
+    category: str | None = None,
+    method: str | None = None,
+    top: int | None = None,
+    pattern: Sequence[str] = (),
+    unconfirmed: bool = False,
+    everywhere: bool = False,
+    images: Location | None = None,
+    weights: Location | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """COCO and crops are labels, so they keep to images of a pattern's own category unless `everywhere`."""
+    format, progress = format.strip().lower(), progress or Progress()
+    if format not in FORMATS:
+        raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
+    catalog = Catalog.open(catalog)
+    patterns = catalog.patterns(category, method, top, unconfirmed, pattern)
+    if not len(patterns):
+        progress.note("No patterns were chosen, so the export is empty. --unconfirmed includes the candidates.")
+    findings = _findings(catalog, patterns, everywhere or format == "csv", format in ("csv", "crops"))
+    if format == "coco":
+        write_coco(findings, out)
+    elif format == "csv":
+        write_occurrences(findings, out)
+    elif format == "crops":
+        write_crops(findings, Pictures(catalog, images), out, progress)
+    else:
+        write_matrix(catalog, findings, Pictures(catalog, images), out, weights, Runner(None, progress))
+    return local_path(out)
+
+
+def _findings(catalog: Catalog, patterns: pa.Table, everywhere: bool, references: bool) -> Findings:
+    run_ids = patterns["run_id"].unique().to_pylist() or [run.run_id for run in catalog.runs]
+    images = catalog.query(_IMAGES, {"runs": run_ids, "references": references})
+    tables = {"chosen": patterns, "exported": images}
+    occurrences = catalog.query(_OCCURRENCES, {"everywhere": everywhere}, tables)
+    stated = (json.loads(run.row["category_ids"]) for run in catalog.all_runs if run.run_id in run_ids)
+    return Findings(patterns, images, occurrences, {name: key for ids in stated for name, key in ids.items()})

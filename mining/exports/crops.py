@@ -1,0 +1,40 @@
+"""Every box as an image file, in a folder for each category and pattern."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from mining.catalog.findings import Findings, label
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out, in_threads
+from mining.collection import UnreadableImage
+from mining.errors import InputError
+from mining.names import some
+from mining.outputs import file_name, image_file_name, output_folder
+from mining.progress import Progress
+
+
+def write_crops(findings: Findings, pictures: Pictures, out: str | os.PathLike[str], progress: Progress) -> None:
+    """CATEGORY/PATTERN_ID/NAME-IMAGE_ID.jpg, at the original's resolution."""
+    total, missing = len(findings.occurrences["image_id"].unique()), []
+    with output_folder(out, "crops") as folder, progress.stage("crops", total, "images") as advance:
+        for fault in in_threads(partial(_write_image_crops, pictures, folder), findings.by_image()):
+            missing += [fault] if fault else []
+            advance(1)
+        if missing:
+            message = f"{len(missing):,} of {total:,} images could not be read: {some(missing, 3)}. {MOVED_HINT}"
+            if len(missing) == total:
+                raise InputError(message)
+            progress.note(message)
+
+
+def _write_image_crops(pictures: Pictures, folder: Path, found: tuple[Row, list[dict]]) -> str | None:
+    image, occurrences = found
+    try:
+        picture = pictures.open(image)
+    except UnreadableImage as reason:
+        return f"{image['path']} ({reason})"
+    for occurrence in occurrences:
+        place = folder / file_name(label(occurrence)) / file_name(occurrence["pattern_id"])
+        place.mkdir(parents=True, exist_ok=True)
+        cut_out(picture, image, occurrence).save(place / image_file_name(image), quality=95, subsampling=0)
+    return None

@@ -1,0 +1,48 @@
+"""Copies of matched images with their occurrences drawn on."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from mining.catalog.findings import Findings, label
+from mining.catalog.pictures import Row, in_threads
+from mining.collection import decode, read_image_bytes
+from mining.errors import InputError
+from mining.outputs import check_folder, image_file_name, output_folder
+from mining.report.drawing import check_png, draw_boxes, is_png, save_png
+from mining.report.graphics import Window
+
+MOST_DRAWN = 12
+_SIDE = 1024
+
+
+def check_overlays(out: str | os.PathLike[str]) -> Path:
+    return check_png(out) if is_png(out) else check_folder(out, "overlays")
+
+
+def write_overlays(findings: Findings, out: str | os.PathLike[str]) -> None:
+    """A PNG file for one image, or else a folder with a JPEG for each image that has occurrences."""
+    if not is_png(out):
+        with output_folder(out, "overlays") as folder:
+            list(in_threads(partial(_write_overlay, folder), findings.by_image()))
+    elif len(findings.images) == 1:
+        save_png(_overlay(findings.images.to_pylist()[0], findings.table().to_pylist()), out)
+    else:
+        raise InputError(f"{len(findings.images):,} images cannot be drawn into one PNG. Give --draw a folder.")
+
+
+def _write_overlay(folder: Path, found: tuple[Row, list[dict]]) -> None:
+    image, occurrences = found
+    _overlay(image, occurrences).save(folder / image_file_name(image), quality=90)
+
+
+def _overlay(image: Row, occurrences: list[dict]) -> Image.Image:
+    zoom = _SIDE / max(image["width"], image["height"])
+    size = max(round(image["width"] * zoom), 1), max(round(image["height"] * zoom), 1)
+    picture = decode(read_image_bytes(image["root"], image["path"]), min(size)).image.resize(size)
+    drawn = occurrences[:MOST_DRAWN]
+    labels = [f"{label(row)} {row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}" for row in drawn]
+    draw_boxes(picture, Window(0, 0, image["width"]), drawn, labels)
+    return picture

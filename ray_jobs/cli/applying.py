@@ -1,0 +1,85 @@
+"""`match` and `similar`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import mining
+from mining.errors import InputError
+from ray_jobs.cli import choices, options
+from ray_jobs.cli.output import print_json, print_table
+
+_COLUMNS_FOR_PEOPLE = ["path", "pattern_id", "category", "rank", "confirmed", "score", "x", "y", "width", "height"]
+
+
+def match(
+    catalog: options.CatalogPath,
+    source: Annotated[str, Argument(help="One image, or any source that `mine` reads.", show_default=False)],
+    category: choices.Category = None,
+    method: choices.Method = None,
+    top: choices.Top = None,
+    pattern: choices.Pattern = None,
+    confirmed: Annotated[bool, Option("--confirmed", help="Leave out unconfirmed patterns.")] = False,
+    draw: Annotated[str | None, Option(help="Draw the boxes into this folder, or for one image this PNG.")] = None,
+    coco: Annotated[str | None, Option(help="Write the boxes to this COCO file.")] = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+    weights: choices.Weights = None,
+    engine: options.EngineName = None,
+    address: options.Address = None,
+    source_format: options.Format = None,
+    path_column: options.PathColumn = None,
+) -> None:
+    """Find a catalog's patterns in an image or a collection."""
+    from mining.engine import Runner
+    from mining.exports.coco import check_coco_file, write_coco
+    from mining.progress import ConsoleProgress
+    from mining.report.overlays import check_overlays, write_overlays
+    from ray_jobs.connect import open_engine
+
+    opened = mining.Catalog.open(catalog)
+    patterns = opened.patterns(category, method, top, not confirmed, pattern or ())
+    outputs = [(coco, check_coco_file, write_coco), (draw, check_overlays, write_overlays)]
+    for out, check, _ in outputs:
+        if out:
+            check(out)  # before a scan that may take hours
+
+    from mining.applying.matching import find_in  # imports torch
+
+    with open_engine(engine, address) as chosen:
+        stated = {"format": source_format, "path_column": path_column}
+        findings = find_in(opened, patterns, source, weights, stated, Runner(chosen, ConsoleProgress()))
+    for out, _, write in outputs:
+        if out:
+            write(findings, out)
+    if as_json or as_csv:
+        print_table(findings.table(), as_json, as_csv)
+    elif coco or draw:
+        print(f"{len(findings.occurrences):,} occurrences in {len(findings.images):,} images: {coco or draw}")
+    else:
+        print_table(findings.table().select(_COLUMNS_FOR_PEOPLE))
+
+
+def similar(
+    catalog: options.CatalogPath,
+    query: Annotated[str, Argument(help="An image file, or a pattern's id.", show_default=False)],
+    box: Annotated[str | None, Option(metavar="X,Y,WIDTH,HEIGHT", help="A region of the image, in pixels.")] = None,
+    top: Annotated[int, Option(min=1, help="How many patterns, and how many occurrences.")] = 10,
+    unconfirmed: choices.Unconfirmed = False,
+    as_json: options.Json = False,
+    images: choices.Images = None,
+    weights: choices.Weights = None,
+) -> None:
+    """List the patterns and occurrences nearest to an image, a region of it, or a pattern."""
+    try:
+        numbers = None if box is None else [float(number) for number in box.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--box takes four numbers, such as 40,25,100,80, and not {box!r}.") from None
+    opened = mining.Catalog.open(catalog)
+    found = mining.similar(opened, query, box=numbers, top=top, unconfirmed=unconfirmed, images=images, weights=weights)
+    if as_json:
+        print_json({name: table.to_pylist() for name, table in found._asdict().items()})
+    else:
+        print_table(found.patterns)
+        print()
+        print_table(found.occurrences.drop_columns("image_id"))

@@ -1,0 +1,59 @@
+"""`export` and `merge`."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import mining
+from ray_jobs.cli import choices
+from ray_jobs.cli.options import CatalogPath
+from ray_jobs.cli.output import printable
+
+
+def export(
+    catalog: CatalogPath,
+    export_format: Annotated[
+        Literal["coco", "csv", "crops", "matrix"],
+        Option("--format", case_sensitive=False, help="Boxes, occurrences, cut-out boxes, or all images' scores."),
+    ],
+    out: Annotated[str, Option(help="The file to write; for crops, a folder.", show_default=False)],
+    category: choices.Category = None,
+    method: choices.Method = None,
+    top: choices.Top = None,
+    pattern: choices.Pattern = None,
+    unconfirmed: choices.Unconfirmed = False,
+    everywhere: Annotated[
+        bool, Option("--everywhere", help="For coco and crops: also boxes in images outside a pattern's category.")
+    ] = False,
+    images: choices.Images = None,
+    weights: choices.Weights = None,
+) -> None:
+    """Write a catalog's findings for other tools."""
+    from mining.progress import ConsoleProgress
+
+    written = mining.export(
+        catalog,
+        export_format,
+        out,
+        category=category,
+        method=method,
+        top=top,
+        pattern=pattern or (),
+        unconfirmed=unconfirmed,
+        everywhere=everywhere,
+        images=images,
+        weights=weights,
+        progress=ConsoleProgress(),
+    )
+    print(written)
+
+
+def merge(
+    catalogs: Annotated[list[str], Argument(help="The catalogs to take runs from.", show_default=False)],
+    out: Annotated[str, Option(help="The catalog to create or add to.", show_default=False)],
+) -> None:
+    """Make one catalog from several."""
+    merged = mining.merge(catalogs, out)
+    print(printable(f"Added {len(merged.added):,} of the {len(merged.all_runs):,} runs now in {merged.location}."))
+    if older := len(merged.all_runs) - len(merged.runs):
+        print(f"Listings leave out {older:,} with a newer run of the same source and method; all_runs has every one.")
