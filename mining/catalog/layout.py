@@ -44,10 +44,6 @@ class StoredRun:
     def settings(self) -> Settings:
         return parse_options(Settings, json.loads(self.row["settings"]), "stored")
 
-    @property
-    def occurrence_files(self) -> list[str]:
-        return [name for name in self.files if name.startswith("occurrences-")]
-
     def table(self, file: str, columns: list[str] | None = None) -> pa.Table:
         try:
             return read_table(self.folder / file, columns)

@@ -10,9 +10,12 @@ from upath import UPath
 from mining.catalog.layout import StoredRun
 from mining.catalog.schema import DETECTORS_FILE, PATTERNS_FILE, SHARED_FILE
 from mining.errors import InputError
-from mining.features.backbone import Backbone
+from mining.features.backbone import SIFT, Backbone
 from mining.features.cache import FeatureCache
+from mining.features.device import best_device
 from mining.features.embedder import Embedder
+from mining.features.network import Network
+from mining.features.weights import weights_digest, weights_file
 from mining.miners import create_miner
 from mining.miners.model import Model
 from mining.storage import absolute, write_whole
@@ -34,8 +37,6 @@ def load_model(run: StoredRun) -> Model:
 
 def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None) -> Embedder:
     """The backbone that the run's detectors were fitted on. `weights` is where its file lies now."""
-    from mining.features.weights import weights_digest  # imports timm
-
     settings = run.settings.backbone
     if weights is not None and weights_digest(Path(weights).expanduser()) == run.row["weights_digest"]:
         settings = settings.model_copy(update={"weights": str(absolute(weights))})
@@ -43,3 +44,11 @@ def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None)
     if backbone.weights_digest != run.row["weights_digest"]:
         raise InputError(f"The weights of {backbone.settings.name} are not those that run {run.run_id} was mined with.")
     return Embedder(backbone, FeatureCache.from_environment())
+
+
+def load_network(run: StoredRun) -> Network:
+    """The run's backbone in float32, which gradients need."""
+    backbone = load_embedder(run).backbone
+    if backbone.weights_digest == SIFT:
+        raise InputError("Dense SIFT is not a network.")
+    return Network(backbone.settings, weights_file(backbone.settings)).to(best_device())

@@ -54,7 +54,7 @@ class Catalog:
         with self._lock:
             try:
                 return sql.select(self._database, statement, parameters, tables or {})
-            except sql.UnreadableData:
+            except (sql.UnreadableData, duckdb.Error):
                 for run in self.all_runs:
                     run.check()  # names the file, if the fault is the catalog's
                 raise
@@ -117,4 +117,4 @@ class Catalog:
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        return sql.connect(self.location, self.all_runs)
+        return sql.connect(self.all_runs, self.runs)

@@ -12,6 +12,7 @@ RUN_MARKER = "finished.json"
 RUN_FILE = "run.parquet"
 IMAGES_FILE = "images.parquet"
 PATTERNS_FILE = "patterns.parquet"
+OCCURRENCES_PREFIX = "occurrences-"
 EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
@@ -102,4 +103,4 @@ EXAMPLES = pa.schema([*OCCURRENCES, ("role", pa.string()), ("heat", HEAT)])
 
 
 def occurrences_file(run_folder: UPath, part: int) -> UPath:
-    return run_folder / f"occurrences-{part:05}.parquet"
+    return run_folder / f"{OCCURRENCES_PREFIX}{part:05}.parquet"

@@ -4,22 +4,25 @@ from collections.abc import Mapping
 
 import duckdb
 import pyarrow as pa
-import pyarrow.dataset
-from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
-from upath import UPath
 
 from mining.catalog import schema
-from mining.catalog.layout import StoredRun, newest
+from mining.catalog.files import CatalogFiles
+from mining.catalog.layout import StoredRun
 from mining.errors import InputError
-from mining.storage import is_local
 
 _READ_ONLY = duckdb.StatementType.SELECT
 _MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException
 
 # One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
+# The newest run of a source nearly always has all of them, so only the few others are ranked.
 _IMAGES = """
-    SELECT i.* FROM current_images i JOIN runs USING (run_id)
-    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
+    WITH main AS NOT MATERIALIZED (FROM newest_images WHERE NOT is_reference),
+    rest AS (FROM newest_images WHERE is_reference UNION ALL FROM earlier_images),
+    others AS (FROM rest ANTI JOIN main USING (image_id))
+    FROM main UNION ALL (
+        SELECT i.* FROM others i JOIN runs USING (run_id)
+        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
+    )
 """
 
 # Two methods found the same thing when the boxes overlap (IoU > 0.5) in over half of one pattern's images.
@@ -45,26 +48,36 @@ class UnreadableData(InputError):
     """A query failed while it ran, perhaps on a damaged file."""
 
 
-def connect(catalog: UPath, runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
-    """Arrow reads the files, so that DuckDB itself can be denied all access to files and the network."""
-    database = duckdb.connect(config={"enable_external_access": False, "python_enable_replacements": False})
-    filesystem = LocalFileSystem() if is_local(catalog) else PyFileSystem(FSSpecHandler(catalog.fs))
-    runs_schema = schema.RUNS.append(pa.field("finished", pa.timestamp("us")))
-    for prefix, chosen in ("all_", runs), ("", newest(runs)):
-        rows = [run.row | {"finished": run.finished} for run in chosen]
-        database.register(f"{prefix}runs", pa.Table.from_pylist(rows, runs_schema))
-        tables = {
-            f"{prefix or 'current_'}images": (schema.IMAGES, [(run, schema.IMAGES_FILE) for run in chosen]),
-            f"{prefix}patterns": (schema.PATTERNS, [(run, schema.PATTERNS_FILE) for run in chosen]),
-            f"{prefix}occurrences": (schema.OCCURRENCES, [(r, file) for r in chosen for file in r.occurrence_files]),
-            f"{prefix}examples": (schema.EXAMPLES, [(run, schema.EXAMPLES_FILE) for run in chosen]),
-        }
-        for name, (columns, files) in tables.items():
-            paths = [(run.folder / file).path for run, file in files if file in run.files]
-            database.register(name, pyarrow.dataset.dataset(paths, columns, "parquet", filesystem))
+def connect(all_runs: list[StoredRun], runs: list[StoredRun]) -> duckdb.DuckDBPyConnection:
+    """DuckDB is denied the network and every file but through `CatalogFiles`, and that cannot be undone."""
+    database = duckdb.connect(config={"python_enable_replacements": False, "temp_directory": ""})
+    files = CatalogFiles([run.folder / file for run in all_runs for file in run.files])
+    database.register_filesystem(files)
+    database.execute(f"SET allowed_directories = ['{files.protocol}://']; SET enable_external_access = false")
+    database.execute("SET enable_progress_bar = false")  # it would print on standard output
+
+    def view(name: str, chosen: list[StoredRun], start: str, columns: pa.Schema) -> None:
+        if found := [run.folder / file for run in chosen for file in run.files if file.startswith(start)]:
+            database.execute(f"CREATE TEMP VIEW {name} AS FROM {files.scan(found)}")
+        else:
+            database.register(name, pa.Table.from_batches([], columns))
+
+    last = {run.row["source"]: run for run in runs}.values()
+    view("stored_runs", all_runs, schema.RUN_FILE, schema.RUNS)
+    view("newest_images", list(last), schema.IMAGES_FILE, schema.IMAGES)
+    view("earlier_images", [run for run in runs if run not in last], schema.IMAGES_FILE, schema.IMAGES)
+    for prefix, chosen in ("all_", all_runs), ("", runs):
+        database.execute(
+            f"CREATE TEMP TABLE {prefix}runs AS FROM stored_runs JOIN "
+            "(SELECT unnest(?::TEXT[]) AS run_id, unnest(?::TIMESTAMP[]) AS finished) USING (run_id) ORDER BY finished",
+            [[run.run_id for run in chosen], [run.finished.replace(tzinfo=None) for run in chosen]],
+        )
+        view(f"{prefix or 'current_'}images", chosen, schema.IMAGES_FILE, schema.IMAGES)
+        view(f"{prefix}patterns", chosen, schema.PATTERNS_FILE, schema.PATTERNS)
+        view(f"{prefix}occurrences", chosen, schema.OCCURRENCES_PREFIX, schema.OCCURRENCES)
+        view(f"{prefix}examples", chosen, schema.EXAMPLES_FILE, schema.EXAMPLES)
     database.execute(f"CREATE TEMP VIEW images AS {_IMAGES}")
     database.execute(f"CREATE TEMP VIEW links AS {_LINKS}")
-    database.execute("SET enable_progress_bar = false")  # it would print on standard output
     database.execute("SET lock_configuration = true")
     return database
 
@@ -78,10 +91,18 @@ def select(
         statements = database.extract_statements(sql)
         if len(statements) != 1 or statements[0].type != _READ_ONLY:
             raise InputError("A query must be one SELECT statement: the catalog is read-only.")
-        return database.sql(sql, params=parameters).to_arrow_table()
+        return _plain_numbers(database.sql(sql, params=parameters).to_arrow_table())
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         fault = InputError if isinstance(error, _MISTAKES) else UnreadableData
         raise fault(f"The query failed. {error}") from None
     finally:
         for name in tables:
             database.unregister(name)
+
+
+def _plain_numbers(table: pa.Table) -> pa.Table:
+    """DuckDB gives a sum of integers as a decimal, which JSON and data frames would not treat as a number."""
+    for index, column in enumerate(table.schema):
+        if pa.types.is_decimal(column.type):
+            table = table.set_column(index, column.name, table[index].cast("float64" if column.type.scale else "int64"))
+    return table

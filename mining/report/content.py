@@ -8,23 +8,25 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import Row
 
 MOST_FILES = 500  # listed for a pattern
 MOST_BOXES = 40  # drawn on an image
-MOST_SKIPPED = 1000
 
 _EXAMPLES = "SELECT * FROM examples SEMI JOIN chosen USING (pattern_id) ORDER BY pattern_id, score DESC, image_id"
-_IMAGES = "SELECT * FROM images WHERE image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))"
+_IMAGES = """
+    SELECT i.* FROM current_images i JOIN runs USING (run_id)
+    WHERE status = 'ok' AND image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))
+    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
+"""
 _FILES = f"""
     SELECT pattern_id, count(*) AS total, max_by({{
         image_id: image_id, path: path, split: split, score: score, 'left': x / i.width, top: y / i.height,
         'right': (x + o.width) / i.width, bottom: (y + o.height) / i.height}}, (score, image_id), {MOST_FILES}) AS files
-    FROM occurrences o JOIN chosen USING (pattern_id) JOIN images i USING (image_id)
-    WHERE category IS NULL OR list_contains(categories, category) GROUP BY pattern_id
+    FROM occurrences o JOIN chosen USING (pattern_id) JOIN current_images i USING (run_id, image_id)
+    WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category) GROUP BY pattern_id
 """
 _BOXES = f"""
     SELECT image_id, count(*) AS total, min_by(o, (own IS false, rank, pattern_id), {MOST_BOXES}) AS boxes
@@ -143,4 +145,4 @@ class _Lists:
 
     def of(self, key: str) -> tuple[int, pa.Table]:
         row = self._table.slice(self._rows[key], 1) if key in self._rows else self._table[:0]
-        return sum(row[1].to_pylist()), pa.Table.from_struct_array(pc.list_flatten(row[2]).combine_chunks())
+        return sum(row[1].to_pylist()), pa.Table.from_struct_array(row[2].combine_chunks().flatten())

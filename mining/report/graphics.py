@@ -15,9 +15,12 @@ _CONTEXT = 1.5  # a crop's side, in sides of its box
 _LEAST_CROP = 0.2  # of the image's shorter side
 _PLACE_CELLS = 32
 
+VEIL = (12, 16, 32, 190)
+
 # From a dark veil over what does not respond, through clear, to amber at the peak.
-_HEAT_STOPS = {0: (12, 16, 32, 190), 0.45: (60, 30, 70, 120), 0.7: (240, 110, 40, 70), 1: (255, 215, 60, 130)}
-_PLACE_STOPS = {0: (224, 110, 30, 0), 1: (224, 110, 30, 255)}
+_HEAT_STOPS = {0: VEIL, 0.45: (60, 30, 70, 120), 0.7: (240, 110, 40, 70), 1: (255, 215, 60, 130)}
+_MASK_STOPS = {0.0: VEIL, 1.0: (0, 0, 0, 0)}
+_PLACE_STOPS = {0.0: (224, 110, 30, 0), 1: (224, 110, 30, 255)}
 _LEVELS = 32
 
 
@@ -61,6 +64,10 @@ def heat_picture(heat: Sequence[Sequence[int]] | np.ndarray) -> str:
     return _data_uri(np.asarray(heat) / 255, _HEAT_PALETTE)
 
 
+def mask_picture(mask: np.ndarray) -> str:
+    return _data_uri(mask.astype(float), _MASK_PALETTE)
+
+
 def place_picture(boxes: np.ndarray) -> str:
     """Full colour where every box lies, so that a fixed place looks different from a scattered one."""
     return _data_uri(np.sqrt(coverage(boxes, _PLACE_CELLS, _PLACE_CELLS) / max(len(boxes), 1)), _PLACE_PALETTE)
@@ -90,4 +97,4 @@ def _data_uri(shares: np.ndarray, palette: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-_HEAT_PALETTE, _PLACE_PALETTE = _palette(_HEAT_STOPS), _palette(_PLACE_STOPS)
+_HEAT_PALETTE, _MASK_PALETTE, _PLACE_PALETTE = map(_palette, (_HEAT_STOPS, _MASK_STOPS, _PLACE_STOPS))

@@ -1,18 +1,21 @@
-"""A contact sheet: one pattern's best occurrences, each as its image and a close crop."""
+"""A contact sheet: one pattern's best occurrences, each as its image, a close crop and any pixel mask."""
 
 import math
 import os
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
 from mining.collection import UnreadableImage
 from mining.errors import InputError
+from mining.progress import Progress
 from mining.report.drawing import INK, PAPER, QUIET, check_png, draw_boxes, font, save_png, view_of
-from mining.report.graphics import crop_window, percent, whole_window
+from mining.report.graphics import VEIL, crop_window, percent, whole_window
+from mining.report.masks import pixel_masks
 
 MOST_EXAMPLES = 240
 _SIDE, _GAP, _HEADER, _CAPTION, _ACROSS = 200, 8, 72, 30, 6
@@ -31,6 +34,7 @@ def write_sheet(
     *,
     count: int = 12,
     images: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
 ) -> Path:
     """Held-out images of the pattern's own category come first. `images` is where the images are now."""
     if not 1 <= count <= MOST_EXAMPLES:
@@ -41,7 +45,9 @@ def write_sheet(
     examples = catalog.query(_BEST, asked).to_pylist()
     if not examples:
         raise InputError(f"The pattern {row['pattern_id']} occurs in no image.")
-    drawn = zip(examples, in_threads(partial(_views, Pictures(catalog, images)), examples), strict=True)
+    pictures = Pictures(catalog, images)
+    masks = pixel_masks(catalog, pictures, [(row, example["image"]) for example in examples], progress or Progress())
+    drawn = zip(examples, in_threads(partial(_views, pictures, masks), examples), strict=True)
     cells = [(example, views) for example, views in drawn if views]
     if not cells:
         raise InputError(f"Cannot read {examples[0]['image']['path']} or the pattern's other images. {MOVED_HINT}")
@@ -49,7 +55,7 @@ def write_sheet(
     return file
 
 
-def _views(pictures: Pictures, example: Row) -> list[Image.Image]:
+def _views(pictures: Pictures, masks: dict[tuple[str, str], np.ndarray], example: Row) -> list[Image.Image]:
     image, occurrence = example["image"], example["occurrence"]
     windows = whole_window(image), crop_window(occurrence, image)
     try:
@@ -59,6 +65,10 @@ def _views(pictures: Pictures, example: Row) -> list[Image.Image]:
     views = [view_of(picture, image, window, _SIDE) for window in windows]
     for view, window in zip(views, windows, strict=True):
         draw_boxes(view, window, [occurrence])
+    if (mask := masks.get((occurrence["pattern_id"], image["image_id"]))) is not None:
+        veil = Image.fromarray(np.where(mask, 0, VEIL[3]).astype(np.uint8)).resize(picture.size)
+        picture.paste(VEIL[:3], mask=veil)
+        views.append(view_of(picture, image, windows[1], _SIDE))
     return views
 
 

@@ -16,10 +16,12 @@ from mining.digests import digest
 from mining.outputs import local_path, output_folder
 from mining.progress import Progress
 from mining.report import graphics
-from mining.report.content import MOST_SKIPPED, Content
+from mining.report.content import Content
+from mining.report.masks import has_masks, pixel_masks
 
 _PICTURE_SIDES = 480, 1280  # the least and the most; an image with a small box needs more
 _CROP_PIXELS = 128
+_MOST_MASKS = 24
 
 
 def write_report(
@@ -42,8 +44,11 @@ def write_report(
         missing = _write_pictures(content, pictures, folder, progress)
         if missing:
             progress.note(f"{len(missing):,} of {len(content.images):,} pictures could not be read. {MOVED_HINT}")
-        facts = {"content": content, "missing": missing, "unconfirmed": unconfirmed, "name": catalog.location.name}
-        _write_pages(_templates(facts), content, folder, progress)
+        masks = pixel_masks(catalog, pictures, _first_examples(content)[:_MOST_MASKS], progress)
+        templates = _templates(
+            content=content, missing=missing, masks=masks, unconfirmed=unconfirmed, name=catalog.location.name
+        )
+        _write_pages(templates, content, folder, progress)
     return local_path(out) / "index.html"
 
 
@@ -51,6 +56,17 @@ def write_report(
 def _file(key: str | None) -> str:
     """Names and ids come from whoever made the catalog, so none becomes part of a path."""
     return digest(key)
+
+
+def _first_examples(content: Content) -> list[tuple[Row, Row]]:
+    """Patterns that have masks, with images: every category's first before any category's second."""
+    pairs = [
+        (pattern.row["rank"], place, pattern.row, content.images[example["image_id"]])
+        for pattern in content.patterns.values()
+        if has_masks(pattern.row)
+        for place, example in enumerate(pattern.examples["best"][:2])
+    ]
+    return [pair[2:] for pair in sorted(pairs, key=lambda pair: pair[:2])]
 
 
 def _write_pictures(content: Content, pictures: Pictures, folder: Path, progress: Progress) -> dict[str, str]:
@@ -85,7 +101,7 @@ def _write_picture(pictures: Pictures, sides: dict[str, int], folder: Path, imag
 
 def _write_pages(templates: jinja2.Environment, content: Content, folder: Path, progress: Progress) -> None:
     pages: list[tuple[str, str, Any]] = [
-        ("index", "index", MOST_SKIPPED),
+        ("index", "index", None),
         *(("category", f"categories/{_file(name)}", category) for name, category in content.categories.items()),
         *(("pattern", f"patterns/{_file(key)}", pattern) for key, pattern in content.patterns.items()),
         *(("image", f"images/{_file(key)}", image) for key, image in content.images.items()),
@@ -97,7 +113,7 @@ def _write_pages(templates: jinja2.Environment, content: Content, folder: Path, 
             advance(1)
 
 
-def _templates(facts: dict[str, Any]) -> jinja2.Environment:
+def _templates(**facts: object) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("mining.report"),
         autoescape=True,

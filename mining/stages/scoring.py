@@ -16,7 +16,7 @@ from mining import statistics
 from mining.catalog.schema import EXAMPLES_FILE, OCCURRENCES, PATTERNS, occurrences_file
 from mining.digests import digest
 from mining.engine import Runner
-from mining.miners.base import take
+from mining.miners.base import Miner, take
 from mining.stages.examples import choose_examples
 from mining.stages.fitting import Fitted
 from mining.stages.listing import Listing
@@ -88,11 +88,12 @@ def score(
 
 def _described(run_id: str, method: str, fitted: Fitted, pattern_ids: list[str]) -> list[dict[str, object]]:
     model, ranks, rows = fitted.model, Counter[str | None](), []
+    masks = {} if type(model.miner).pixel_mask is Miner.pixel_mask else {"pixel_mask": True}  # known without torch
     for index, (category, findings) in enumerate(zip(model.categories, fitted.findings, strict=True)):
         ranks[category] += 1
         description = model.miner.describe(take(model.detectors, index))
         identity = {"pattern_id": pattern_ids[index], "run_id": run_id, "method": method, "category": category}
-        detector = {"kind": description.kind, "details": json.dumps(description.details), "detector": index}
+        detector = {"kind": description.kind, "details": json.dumps(description.details | masks), "detector": index}
         rows.append(identity | detector | findings | {"rank": ranks[category], "threshold": model.thresholds[index]})
     return rows
 

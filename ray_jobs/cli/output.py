@@ -29,6 +29,8 @@ def print_json(value: Any) -> None:
 
 def printable(text: str) -> str:
     """A name cannot move the cursor or break a line."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else json.dumps(letter)[1:-1] for letter in text)
 
 
@@ -49,14 +51,17 @@ def _print_json_rows(table: "pa.Table") -> None:
 
 
 def _print_aligned(table: "pa.Table") -> None:
+    columns = [_padded([name, *table[index].to_pylist()]) for index, name in enumerate(table.column_names)]
+    sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+
+
+def _padded(values: list[object]) -> list[str]:
     from rich.cells import cell_len
 
-    columns = [[name, *map(_cell, table[index].to_pylist())] for index, name in enumerate(table.column_names)]
-    widths = [max(map(cell_len, column)) for column in columns]
-    for row in zip(*columns, strict=True):
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+    cells = list(map(_cell, values))
+    lengths = {cell: len(cell) if cell.isascii() else cell_len(cell) for cell in cells}
+    width = max(lengths.values())
+    return [cell + " " * (width - lengths[cell]) for cell in cells]
 
 
 def _cell(value: object) -> str:

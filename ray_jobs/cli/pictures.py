@@ -29,4 +29,6 @@ def show(
     images: Images = None,
 ) -> None:
     """Draw a contact sheet of one pattern."""
-    print(mining.write_sheet(catalog, pattern, out, count=count, images=images))
+    from mining.progress import ConsoleProgress
+
+    print(mining.write_sheet(catalog, pattern, out, count=count, images=images, progress=ConsoleProgress()))

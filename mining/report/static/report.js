@@ -60,4 +60,4 @@ function setUpLegend(entries) {
 
 all("#items").forEach(setUpList);
 setUpViews(all("input[name=view]"));
-setUpLegend(all(".legend li"));
+setUpLegend(all(".legend [data-pattern]"));

@@ -1,0 +1,60 @@
+"""The one file system that SQL can reach. It reads the catalog's files, local or remote, and nothing else."""
+
+import threading
+from datetime import UTC, datetime
+from typing import Any
+
+import fsspec
+from upath import UPath
+
+
+class CatalogFiles(fsspec.AbstractFileSystem):
+    """Files go by numbers, which need no quoting and hold no wildcards."""
+
+    protocol = "catalog"
+    cachable = False
+
+    def __init__(self, files: list[UPath]) -> None:
+        super().__init__()
+        self._files = {str(number): file for number, file in enumerate(files)}
+        self._numbers = {file: number for number, file in self._files.items()}
+
+    def scan(self, files: list[UPath]) -> str:
+        return f"read_parquet({[f'{self.protocol}://{self._numbers[file]}' for file in files]})"
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        return {"name": path, "type": "file", "size": self._file(path).stat().st_size}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)  # a run's files never change
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> "_Reader":
+        return _Reader(self._file(path))
+
+    def _file(self, path: str) -> UPath:
+        try:
+            return self._files[self._strip_protocol(path)]
+        except KeyError:
+            raise FileNotFoundError(path) from None
+
+
+class _Reader:
+    """DuckDB's threads share a handle, and each seeks and then reads. So each has a position of its own."""
+
+    def __init__(self, file: UPath) -> None:
+        self._file = file
+        self._positions: dict[int, int] = {}
+
+    def seek(self, position: int) -> None:
+        self._positions[threading.get_ident()] = position
+
+    def tell(self) -> int:
+        return self._positions.get(threading.get_ident(), 0)
+
+    def read(self, size: int) -> bytes:
+        data = self._file.fs.cat_file(self._file.path, self.tell(), self.tell() + size)
+        self.seek(self.tell() + len(data))
+        return data
+
+    def close(self) -> None:
+        pass
