@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # By name, so that listing the methods imports none of them.
 REGISTRY = {
     "vigmm-parm": "mining.miners.vigmm_parm:VigmmParm",
+    "patternnet": "mining.miners.patternnet:PatternNet",
     "upm": "mining.miners.upm:Upm",
     "grima": "mining.miners.grima:Grima",
 }

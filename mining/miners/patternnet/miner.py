@@ -1,0 +1,100 @@
+"""The network from end to end: filters, global max pooling, thresholds, neurons, and the patterns read from them."""
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from mining.errors import InputError
+from mining.features.maps import Features
+from mining.features.tokens import as_tensor
+from mining.miners.base import Arrays, Description, Miner, Sample, Task
+from mining.miners.patternnet import filters, neurons
+from mining.miners.patternnet.masks import gradient_masks
+from mining.settings import Options
+
+if TYPE_CHECKING:
+    from mining.features.network import Network
+
+_REFERENCE_IMAGES = 128  # enough to set the thresholds; selection judges the patterns against all
+
+
+class PatternNetOptions(Options):
+    filters: Literal["words", "channels"] = "words"
+    words: int = Field(128, ge=1, le=4096)
+    neurons: int = Field(48, ge=1, le=256)
+    filters_per_pattern: int = Field(3, ge=1, le=16)
+    threshold_quantile: float = Field(0.9, gt=0, lt=1)
+    floor: float = 0.0
+    inputs: int = 2
+
+
+class PatternNet(Miner[PatternNetOptions]):
+    options_type = PatternNetOptions
+
+    def prepare(self, sample: Sample, seed: int) -> Arrays:
+        if self.options.filters == "words":
+            return filters.word_space(sample.features.maps)
+        if not filters.is_rectified(sample.features.maps):
+            raise InputError(
+                'PatternNet\'s filters = "channels" needs a layer that ends in a ReLU, and this one has negative values. '
+                'Use a backbone such as vgg16.tv_in1k, or filters = "words".'
+            )
+        return {}
+
+    def fit(self, task: Task) -> Arrays:
+        options, own = self.options, filters.tokens(task.shared, task.own.features.maps)
+        if options.filters == "words":
+            kernels = filters.words(task.shared, own, options.words, np.random.default_rng(task.seed))
+        else:
+            kernels = torch.eye(own.shape[2], device=own.device)
+        responses = kernels @ own.mT
+        floors = options.floor * responses.amax(dim=2).mean(dim=0)
+        responses = (responses - floors[:, None]).relu_()
+        pooled, places = responses.max(dim=2)
+        reference_maps = task.reference.features.maps[:_REFERENCE_IMAGES]
+        reference = (filters.convolve(task.shared, kernels, reference_maps).amax(dim=2) - floors).relu()
+
+        thresholds = reference.quantile(options.threshold_quantile, dim=0)
+        active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
+        anchors = neurons.choose_anchors(pooled, places, reference, options.neurons)
+        wired = neurons.wire(responses, active, anchors, options.inputs * options.filters_per_pattern)
+        weights = neurons.train(active, active_in_reference, wired)
+        sets = neurons.filter_sets(weights, anchors, options.filters_per_pattern)
+
+        scales = pooled.mean(dim=0).clamp_min(1e-6)  # so that every filter's usual peak in the category is 1
+        detectors = {"filters": sets, "kernels": (kernels / scales[:, None])[sets], "floors": (floors / scales)[sets]}
+        return {name: values.cpu().numpy() for name, values in detectors.items()}
+
+    def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        """The geometric mean of a pattern's filters at each place: zero unless all of them fire there."""
+        kernels, uses = _distinct_rows(detectors["kernels"])
+        responses = filters.convolve(shared, as_tensor(kernels), features.maps)
+        floors = as_tensor(detectors["floors"])
+        product = torch.ones((), device=responses.device)
+        for member in range(uses.shape[1]):
+            product = responses[:, uses[:, member]].sub_(floors[:, member, None]).relu_().mul_(product)
+        return product.pow_(1 / uses.shape[1]).unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+
+    def describe(self, detector: Arrays) -> Description:
+        return Description("region", {self.options.filters: np.unique(detector["filters"]).tolist()})
+
+    def pixel_mask(self, shared: Arrays, detector: Arrays, network: "Network", pixels: np.ndarray) -> np.ndarray | None:
+        """The intersection of the filters' gradient masks, taken where the pattern peaks."""
+        with torch.enable_grad():
+            inputs = torch.tensor(pixels, dtype=torch.float32, device=network.mean.device, requires_grad=True)
+            maps, pooled = network(inputs[None])
+            features = Features(maps.detach().cpu().numpy(), pooled.detach().cpu().numpy())
+            response = self.respond(shared, {name: array[None] for name, array in detector.items()}, features)
+            peak = maps.flatten(0, 2)[response.argmax()]
+            mask = gradient_masks(inputs, peak.new_tensor(detector["kernels"]) @ peak).all(axis=0)
+        return np.asarray(mask) if response.any() and mask.any() else None
+
+
+def _distinct_rows(kernels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Patterns share filters, and each need be computed only once. Also says which one each of `kernels` is."""
+    rows = kernels.reshape(-1, kernels.shape[-1])
+    firsts: dict[bytes, int] = {}
+    distinct, uses = np.unique([firsts.setdefault(row.tobytes(), i) for i, row in enumerate(rows)], return_inverse=True)
+    return rows[distinct], uses.reshape(kernels.shape[:-1])
