@@ -23,7 +23,11 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 
 def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generator, rounds: int = 6) -> torch.Tensor:
     """Unit centres of [tokens, channels]. Written in torch, so that it runs where the tokens are."""
-    centres = tokens[random.permutation(len(tokens))[:count]]
+    return refined_centres(tokens, tokens[random.permutation(len(tokens))[:count]], rounds)
+
+
+def refined_centres(tokens: torch.Tensor, centres: torch.Tensor, rounds: int) -> torch.Tensor:
+    """Rounds of spherical k-means from the given centres."""
     for _ in range(rounds):
         nearest = (tokens @ centres.T).argmax(dim=1)
         centres = torch.nn.functional.normalize((1e-3 * centres).index_put_((nearest,), tokens, accumulate=True), dim=1)
