@@ -2,64 +2,63 @@
 
 import numpy as np
 import torch
-from pydantic import Field
-from torch.nn.functional import normalize
 
-from mining.boxes import peak_boxes
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, mean_token, spherical_kmeans, unit_tokens
 from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task
-from mining.settings import Options
+from mining.miners.upm.objects import LEAST_CONTRAST, find_objects, fit_objects, object_scores
+from mining.miners.upm.options import UpmOptions
+from mining.miners.upm.parts import UNSEEN, detect_parts, find_parts, fit_parts
 
-
-class UpmOptions(Options):
-    parts: int = Field(4, ge=1, le=32)
+_MOST_SAMPLE_CELLS = 100_000
+_FEWEST_SAMPLE_IMAGES = 16
+_BACKGROUND_WEIGHT = 0.2  # part maps fade off the object, but still say which part is nearest
 
 
 class Upm(Miner[UpmOptions]):
+    """A detector is a number: 0 for the object, and from 1 for the parts. They share all that is learnt."""
+
     options_type = UpmOptions
     collection_wide = True
 
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        maps = sample.features.maps
-        mean = mean_token(maps)
-        tokens = unit_tokens(maps, mean)
-        inside = torch.zeros(maps.shape[1:3], dtype=torch.bool, device=tokens.device)
-        inside[1:-1, 1:-1] = True
-        unlike_border = -(tokens * tokens[:, ~inside.flatten()].mean(1, keepdim=True)).sum(-1)
-        objects = _stretched(unlike_border) > 0.5
-        direction = tokens[objects].mean(0) - tokens[~objects].mean(0)
-        support = _stretched(tokens @ direction)
-        random = np.random.default_rng(seed)
-        parts = spherical_kmeans(_relative(tokens, support)[support > 0.5], self.options.parts, random, 20)
-        return {"mean": mean, "direction": direction.cpu().numpy(), "parts": parts.cpu().numpy()}
+        rows, columns = sample.subset([0]).features.maps.shape[1:3]
+        count = min(len(sample), max(_MOST_SAMPLE_CELLS // (rows * columns), _FEWEST_SAMPLE_IMAGES))
+        return self.learn(sample.subset(range(count)).features.maps, seed)
+
+    def learn(self, maps: np.ndarray, seed: int) -> Arrays:
+        shared, objects = fit_objects(maps, self.options)
+        return shared | fit_parts(shared, objects, self.options, seed)
 
     def fit(self, task: Task) -> Arrays:
-        part = np.arange(self.options.parts + 1)
-        return {"part": part, "threshold": np.where(part == 0, 0.5, 0.3).astype(np.float32)}
+        return self.detectors(task.shared)
+
+    def detectors(self, shared: Arrays) -> Arrays:
+        thresholds = np.array([LEAST_CONTRAST, *shared.get("part_thresholds", ())], np.float32)
+        return {
+            "number": np.arange(len(thresholds)),
+            "threshold": thresholds,
+            "min_support": np.repeat(shared["min_support"], len(thresholds)),
+        }
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
-        tokens = unit_tokens(features.maps, shared["mean"])
-        support = _stretched(tokens @ as_tensor(shared["direction"]))
-        parts = _relative(tokens, support) @ as_tensor(shared["parts"]).T * (support > 0.5)[..., None]
-        maps = torch.cat([support[:, None], parts.mT], dim=1).unflatten(2, features.maps.shape[1:3])
-        return maps.cpu().numpy()[:, detectors["part"]]
+        """The support map for the object. For a part, its affinity, which is the greatest of all on its own cells."""
+        objects = find_objects(shared, features.maps)
+        maps = objects.support[:, None]
+        if detectors["number"].any():
+            weight = (maps / float(shared["min_support"][0] + 1e-9)).clamp(_BACKGROUND_WEIGHT, 1)
+            maps = torch.cat([maps, find_parts(shared, objects, self.options).affinities * weight], dim=1)
+        return maps.unflatten(2, objects.shape).cpu().numpy()[:, detectors["number"]]
 
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
-        maps = self.respond(shared, detectors, features)
-        boxes = peak_boxes(maps.reshape(-1, *maps.shape[2:]), 0.45)
-        return Detections(maps.max(axis=(2, 3)), boxes.reshape(*maps.shape[:2], 4))
+        objects = find_objects(shared, features.maps)
+        scores, boxes = object_scores(shared, objects).cpu().numpy()[:, None], objects.boxes[:, None]
+        if detectors["number"].any():
+            part_scores, part_boxes = detect_parts(shared, objects, self.options)
+            scores = np.hstack([scores, np.where(scores >= LEAST_CONTRAST, part_scores, UNSEEN)])
+            boxes = np.hstack([boxes, part_boxes])
+        return Detections(scores[:, detectors["number"]], boxes[:, detectors["number"]])
 
     def describe(self, detector: Arrays) -> Description:
-        part = int(detector["part"])
-        return Description("part", {"part": part}) if part else Description("object")
-
-
-def _stretched(values: torch.Tensor) -> torch.Tensor:
-    values = values - values.amin(1, keepdim=True)
-    return values / values.amax(1, keepdim=True).clamp_min(1e-6)
-
-
-def _relative(tokens: torch.Tensor, support: torch.Tensor) -> torch.Tensor:
-    weights = normalize((support > 0.5).float(), p=1, dim=1)
-    return normalize(tokens - weights[:, None] @ tokens, dim=-1)
+        if number := int(detector["number"]):
+            return Description("part", {"part": number})
+        return Description("object", {"min_support": float(detector["min_support"])})
