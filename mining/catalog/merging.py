@@ -31,4 +31,4 @@ def merge(catalogs: Sequence[Catalog | str | os.PathLike[str]], out: str | os.Pa
             for file in run.files:
                 write_whole(staging / run.run_id / file, (run.folder / file).read_bytes())
             publish(staging / run.run_id, destination, run.run_id, run.finished)
-    return Catalog(destination, [run.run_id for run in wanted if run.run_id not in present])
+    return Catalog(out, [run.run_id for run in wanted if run.run_id not in present])

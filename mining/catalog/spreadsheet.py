@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import TextIO
 
 import pyarrow as pa
@@ -13,7 +14,8 @@ _CELLS_AT_ONCE = 500_000
 
 def write_csv(table: pa.Table, stream: TextIO, header: bool = True) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists are written as JSON."""
-    writer = csv.writer(stream, lineterminator="\n")
+    # Told to end lines with "\n", the csv module would leave a "\r" in a cell unquoted, and so start a new row.
+    writer = csv.writer(SimpleNamespace(write=lambda line: stream.write(line.removesuffix("\r\n") + "\n")))
     if header:
         writer.writerow(map(_cell, table.column_names))
     for batch in table.to_batches(max(_CELLS_AT_ONCE // table.num_columns, 1)):

@@ -4,7 +4,7 @@ import itertools
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,7 +59,7 @@ def coco_ids(stated: Mapping[str, str | None]) -> dict[str, int | str]:
         own, numeric = {}, True
     numbers = itertools.count(max(own.values(), default=0) + 1 if numeric else 1)
     taken = set(own.values())
-    fresh = numbers if numeric else (key for key in map(str, numbers) if key not in taken)
+    fresh: Iterator[int | str] = numbers if numeric else (key for key in map(str, numbers) if key not in taken)
     return {name: own[name] if name in own else next(fresh) for name in stated}
 
 

@@ -29,9 +29,9 @@ _FILES = f"""
     WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category) GROUP BY pattern_id
 """
 _BOXES = f"""
-    SELECT image_id, count(*) AS total, min_by(o, (own IS false, rank, pattern_id), {MOST_BOXES}) AS boxes
+    SELECT image_id, count(*) AS total, min_by(o, (NOT own, NOT wide, rank, pattern_id), {MOST_BOXES}) AS boxes
     FROM (
-        SELECT o.*, rank, category IS NULL OR list_contains(categories, category) AS own
+        SELECT o.*, rank, category IS NULL AS wide, wide OR list_contains(categories, category) AS own
         FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
     ) o GROUP BY image_id
 """
@@ -90,7 +90,7 @@ class Content:
         def query(statement: str) -> pa.Table:
             return catalog.query(statement, tables={"chosen": chosen})
 
-        self.runs = [run.row | {"finished": run.finished} for run in catalog.runs]
+        self.runs: list[Row] = [run.row | {"finished": run.finished} for run in catalog.runs]
         self.patterns = {row["pattern_id"]: Pattern(row) for row in chosen.to_pylist()}
         self.images = {row["image_id"]: row for row in query(_IMAGES).to_pylist()}
         self.readable = query("SELECT count(*) FROM images WHERE status = 'ok' AND NOT is_reference")[0][0].as_py()
