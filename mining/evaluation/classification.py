@@ -21,8 +21,8 @@ _POOL5_SIDE = 7
 def classification(context: Context) -> dict[str, Any] | None:
     """All of the run's patterns take part, since `confirmed` was decided on held-out images."""
     patterns = context.model.patterns_of(context.categories)
-    fit_truth, truth = _truths(context.categories, context.fit, context.held_out)
-    if not (patterns and len(truth)) or fit_truth.shape[1] < 2:
+    fit_truth, truth = class_truths(context.categories, context.fit, context.held_out)
+    if context.model.miner.collection_wide or not (patterns and len(truth)) or fit_truth.shape[1] < 2:
         return None
     single = metrics.is_single_label(np.concatenate([fit_truth, truth]))
     families = {"patterns": logistic, "linear_probe": logistic}
@@ -39,9 +39,9 @@ def classification(context: Context) -> dict[str, Any] | None:
         "classes": truth.shape[1],
         "fit_images": len(fit_truth),
         "held_out_images": len(truth),
-        "patterns": _figures(truth, ours, single),
+        "patterns": classifier_figures(truth, ours, single),
         **{
-            name: _figures(truth, theirs, single) | _lead(truth, ours, theirs, single)
+            name: classifier_figures(truth, theirs, single) | lead_figures("patterns_lead", truth, ours, theirs, single)
             for name, theirs in decisions.items()
         },
     }
@@ -54,7 +54,7 @@ def pool5(maps: np.ndarray) -> np.ndarray:
     return pooled.flatten(1).numpy()
 
 
-def _truths(categories: list[str], fit: Images, held_out: Images) -> list[np.ndarray]:
+def class_truths(categories: list[str], fit: Images, held_out: Images) -> list[np.ndarray]:
     """Where no image has two of the categories, those that have none form one more class."""
     labels = fit.categories + held_out.categories
     truth = np.array([[name in own for name in categories] for own in labels], bool).reshape(
@@ -82,18 +82,18 @@ def _vectors(model: Model, with_pool5: bool, features: Features) -> list[np.ndar
     return [*vectors, pool5(features.maps)] if with_pool5 else vectors
 
 
-def _figures(truth: np.ndarray, decisions: np.ndarray, single: bool) -> dict[str, Any]:
+def classifier_figures(truth: np.ndarray, decisions: np.ndarray, single: bool) -> dict[str, Any]:
     if not single:
         return {"mean_average_precision": float(metrics.mean_average_precision(truth, decisions))}
     return {"accuracy": float(metrics.correct(truth, decisions).mean()), "macro_f1": metrics.macro_f1(truth, decisions)}
 
 
-def _lead(truth: np.ndarray, ours: np.ndarray, theirs: np.ndarray, single: bool) -> dict[str, float]:
-    """Of the patterns over a baseline, in accuracy or in mean average precision, with its paired 95% interval."""
+def lead_figures(name: str, truth: np.ndarray, ours: np.ndarray, theirs: np.ndarray, single: bool) -> dict[str, float]:
+    """Of a classifier over a baseline, in accuracy or in mean average precision, with its paired 95% interval."""
     if single:
         right = metrics.correct(truth, ours), metrics.correct(truth, theirs)
         lead, (low, high) = right[0].mean() - right[1].mean(), metrics.accuracy_difference_interval(*right)
     else:
         lead = metrics.mean_average_precision(truth, ours) - metrics.mean_average_precision(truth, theirs)
         low, high = metrics.precision_difference_interval(truth, ours, theirs)
-    return {"patterns_lead": float(lead), "lead_low": low, "lead_high": high}
+    return {name: float(lead), "lead_low": low, "lead_high": high}

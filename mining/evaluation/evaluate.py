@@ -10,7 +10,9 @@ from mining.errors import InputError
 from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
+from mining.evaluation.localisation import corloc, keypoints
 from mining.evaluation.quality import pattern_quality
+from mining.evaluation.streams import streams
 from mining.miners import method_name
 from mining.progress import Progress
 
@@ -28,6 +30,9 @@ SECTIONS: dict[str, Section] = {
     "quality": _quality,
     "classification": classification,
     "bag_of_grids": bag_of_grids,
+    "corloc": corloc,
+    "keypoints": keypoints,
+    "streams": streams,
 }
 
 

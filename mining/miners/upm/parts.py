@@ -18,7 +18,7 @@ from mining.statistics import LEAST_COLLECTION_FREQUENCY
 UNSEEN = -1.0  # the score of a part that has no cell: no cosine is lower
 _MOST_DESCRIPTORS = 1000
 _MOST_TOKENS = 10_000
-_REGIONS_A_PART = 2  # finer regions straddle fewer parts
+_REGIONS_A_PART = 4  # finer regions straddle fewer parts
 _REFINING_ROUNDS = 20
 _LEAST_SHARE_OF_USUAL_SCORE = 0.6
 _BOX_LEVEL = 0.4  # as a share of the part's best cell
@@ -31,7 +31,7 @@ class Parts:
 
 
 def fit_parts(shared: Arrays, objects: Objects, options: UpmOptions, seed: int) -> Arrays:
-    """What `find_parts` needs, and each part's `looks` and threshold. Empty if the sample shows too little."""
+    """What `find_parts` needs, and each part's `looks` and threshold, most often seen first. Empty without objects."""
     random = np.random.default_rng(seed)
     count, by_position = options.parts, _by_position(shared, options)
     distances = kmeans_distances(
@@ -56,8 +56,11 @@ def fit_parts(shared: Arrays, objects: Objects, options: UpmOptions, seed: int) 
     members = find_parts(shared | aligned, objects, options).members
     differences = (region_means(objects.tokens, members) - means[:, None]) * members.any(2, keepdim=True)
     looks = normalize(differences.sum(0), dim=1)
-    thresholds = seen_thresholds(looks @ objects.tokens.mT, members, objects.shape)
-    return aligned | {"looks": looks.cpu().numpy(), "part_thresholds": thresholds.cpu().numpy()}
+    likeness = looks @ objects.tokens.mT
+    thresholds = seen_thresholds(likeness, members, objects.shape)
+    ranked = (_peaks(likeness, members) >= thresholds).sum(0).argsort(descending=True, stable=True)
+    by_part = {"prototypes": prototypes, "looks": looks, "part_thresholds": thresholds}
+    return aligned | {name: values[ranked].cpu().numpy() for name, values in by_part.items()}
 
 
 def find_parts(shared: Arrays, objects: Objects, options: UpmOptions) -> Parts:
