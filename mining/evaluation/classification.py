@@ -1,6 +1,5 @@
 """How well pattern scores tell the categories apart, beside classifiers that see the backbone's features."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,27 +7,28 @@ import numpy as np
 import torch
 
 from mining.evaluation import metrics
-from mining.evaluation.classifiers import logistic, svm, tuned_decisions
-from mining.evaluation.context import Context, Images
+from mining.evaluation.classifiers import linear, svm, tuned_decisions
+from mining.evaluation.context import Context, Images, with_threshold
 from mining.features.maps import Extractor, Features
 from mining.features.network import NetworkExtractor
-from mining.miners.base import take
 from mining.miners.model import Model
 
 _POOL5_SIDE = 7
 
 
 def classification(context: Context) -> dict[str, Any] | None:
-    """All of the run's patterns take part, since `confirmed` was decided on held-out images."""
-    patterns = context.model.patterns_of(context.categories)
     fit_truth, truth = class_truths(context.categories, context.fit, context.held_out)
-    if context.model.miner.collection_wide or not (patterns and len(truth)) or fit_truth.shape[1] < 2:
+    if (
+        context.model.miner.collection_wide
+        or not (len(context.category_model) and len(truth))
+        or fit_truth.shape[1] < 2
+    ):
         return None
     single = metrics.is_single_label(np.concatenate([fit_truth, truth]))
-    families = {"patterns": logistic, "linear_probe": logistic}
+    families = {"patterns": linear, "linear_probe": linear}
     if _is_convolutional(context.embedder.backbone.extractor()):
         families["pool5_svm"] = svm
-    work = partial(_vectors, _scores_only(context.model, patterns), "pool5_svm" in families)
+    work = partial(_vectors, with_threshold(context.category_model, np.inf), "pool5_svm" in families)
     fit, held_out = (context.measure("score", work, images) for images in (context.fit, context.held_out))
     decisions = {
         name: tuned_decisions(f"tune {name}", family, fit[index], fit_truth, held_out[index], single, context.runner)
@@ -70,11 +70,6 @@ def _is_convolutional(extractor: Extractor) -> bool:
     if not isinstance(extractor, NetworkExtractor):
         return False
     return not any("Attention" in type(layer).__name__ for layer in extractor.network.modules())
-
-
-def _scores_only(model: Model, patterns: list[int]) -> Model:
-    detectors = take(model.detectors, patterns) | {"threshold": np.full(len(patterns), np.inf, np.float32)}
-    return replace(model, detectors=detectors, categories=[model.categories[pattern] for pattern in patterns])
 
 
 def _vectors(model: Model, with_pool5: bool, features: Features) -> list[np.ndarray]:

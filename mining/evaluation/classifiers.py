@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
+from sklearn.covariance import empirical_covariance, shrunk_covariance
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import StandardScaler, normalize
@@ -15,10 +17,11 @@ from mining.evaluation.metrics import correct, mean_average_precision
 FOLDS = 5
 
 # From training vectors, their [images, classes] truth and test vectors: decision values under each of its settings,
-# the most regularised first. With a last argument, under that one setting only.
+# of which the earlier wins a tie. The last two arguments say whether labels are single, and name one setting alone.
 Family = Callable[[np.ndarray, np.ndarray, np.ndarray, bool, int | None], Iterator[np.ndarray]]
 
 _LOGISTIC_STRENGTHS = [0.1, 1.0, 10.0, 100.0, 1000.0, 10_000.0]
+_SHRINKAGES = [0.6, 0.3, 0.1]
 _SVM_STRENGTHS = [0.1, 1.0, 10.0, 100.0]
 
 
@@ -38,22 +41,16 @@ def tuned_decisions(
     return chosen
 
 
-def logistic(
+def linear(
     train: np.ndarray, truth: np.ndarray, test: np.ndarray, single: bool, only: int | None
 ) -> Iterator[np.ndarray]:
-    """Logistic regression on centred vectors of unit length, with and without equal variance for each feature."""
-    settings = [(strength, whiten) for strength in _LOGISTIC_STRENGTHS for whiten in (False, True)]
-    for strength, whiten in settings if only is None else [settings[only]]:
-        scaler = StandardScaler(with_std=whiten).fit(train)
-        inputs, outputs = normalize(scaler.transform(train)), normalize(scaler.transform(test))
-        model = LogisticRegression(C=strength, max_iter=1000)
-        if not single:
-            yield _each_class(model, inputs, truth, outputs)
-            continue
-        labels = truth.argmax(axis=1)
-        decisions = np.full((len(test), truth.shape[1]), -np.inf)
-        decisions[:, np.unique(labels)] = model.fit(inputs, labels).predict_proba(outputs)
-        yield decisions
+    """Logistic regression or a linear discriminant, on centred unit vectors, with or without equal variances."""
+    models = [partial(_logistic, strength, single) for strength in _LOGISTIC_STRENGTHS]
+    models += [partial(_discriminant, shrinkage) for shrinkage in _SHRINKAGES if single]
+    settings = list(product(models, (False, True)))
+    for model, equal_variances in settings if only is None else [settings[only]]:
+        scaler = StandardScaler(with_std=equal_variances).fit(train)
+        yield model(normalize(scaler.transform(train)), truth, normalize(scaler.transform(test)))
 
 
 def svm(train: np.ndarray, truth: np.ndarray, test: np.ndarray, single: bool, only: int | None) -> Iterator[np.ndarray]:
@@ -61,6 +58,25 @@ def svm(train: np.ndarray, truth: np.ndarray, test: np.ndarray, single: bool, on
     inputs, outputs = cosine_similarity(train), cosine_similarity(test, train)
     for strength in _SVM_STRENGTHS if only is None else [_SVM_STRENGTHS[only]]:
         yield _each_class(SVC(C=strength, kernel="precomputed"), inputs, truth, outputs)
+
+
+def _logistic(strength: float, single: bool, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:
+    model, labels = LogisticRegression(C=strength, max_iter=1000), truth.argmax(axis=1)
+    if not single or len(np.unique(labels)) < 2:
+        return _each_class(model, train, truth, test)
+    decisions = np.full((len(test), truth.shape[1]), -np.inf)
+    decisions[:, np.unique(labels)] = model.fit(train, labels).predict_proba(test)
+    return decisions
+
+
+def _discriminant(shrinkage: float, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """Gaussian classes with one covariance. scikit-learn's builds one for each class, which is slow for hundreds."""
+    counts = truth.sum(axis=0)
+    means = truth.T @ train / np.maximum(counts, 1)[:, None]
+    covariance = shrunk_covariance(empirical_covariance(train - truth @ means, assume_centered=True), shrinkage)
+    weights = np.linalg.solve(covariance + 1e-12 * np.eye(len(covariance)), means.T)
+    offsets = np.log(np.maximum(counts, 1)) - (means * weights.T).sum(axis=1) / 2
+    return np.where(counts > 0, test @ weights + offsets, -np.inf)
 
 
 def _each_class(model: LogisticRegression | SVC, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a section of `evaluate` is given: one run, and bounded samples of its images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from mining.collection import Collection, SourceOptions, read_collection
 from mining.engine import BATCH, Runner, chunks
 from mining.features.embedder import Embedder, ImageFile
 from mining.features.maps import Features
+from mining.miners.base import take
 from mining.miners.model import Model
 from mining.settings import parse_options
 
@@ -92,6 +93,14 @@ class Context:
         return sorted(self.catalog.query(_CATEGORIES, values)["name"].to_pylist())
 
     @cached_property
+    def category_model(self) -> Model:
+        """The patterns of `categories`, whether confirmed or not: that was decided on held-out images."""
+        model, patterns = self.model, self.model.patterns_of(self.categories)
+        return Model(
+            model.miner, model.shared, take(model.detectors, patterns), [model.categories[i] for i in patterns]
+        )
+
+    @cached_property
     def fit(self) -> Images:
         return self._images("fit", MOST_FIT_IMAGES)
 
@@ -115,6 +124,11 @@ class Context:
         ]
         sizes = np.column_stack([found["width"].to_numpy(), found["height"].to_numpy()])
         return Images(found["image_id"].to_pylist(), files, found["categories"].to_pylist(), sizes)
+
+
+def with_threshold(model: Model, threshold: float) -> Model:
+    """At infinity `detect` spends no time on boxes, and at minus infinity it gives them all."""
+    return replace(model, detectors=model.detectors | {"threshold": np.full(len(model), threshold, np.float32)})
 
 
 def _measure_shard(embedder: Embedder, work: Measure, files: Sequence[ImageFile]) -> list[np.ndarray]:

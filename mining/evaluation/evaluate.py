@@ -11,6 +11,7 @@ from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
 from mining.evaluation.localisation import corloc, keypoints
+from mining.evaluation.proposals import proposals
 from mining.evaluation.quality import pattern_quality
 from mining.evaluation.streams import streams
 from mining.miners import method_name
@@ -29,6 +30,7 @@ def _quality(context: Context) -> Mapping[str, Any] | None:
 SECTIONS: dict[str, Section] = {
     "quality": _quality,
     "classification": classification,
+    "proposals": proposals,
     "bag_of_grids": bag_of_grids,
     "corloc": corloc,
     "keypoints": keypoints,

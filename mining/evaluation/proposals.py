@@ -1,0 +1,107 @@
+"""Patterns as five object proposals an image, judged by the source's boxes."""
+
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from mining.boxes import iou
+from mining.evaluation import segments
+from mining.evaluation.context import Context, Images, with_threshold
+from mining.features.maps import Features
+from mining.features.tokens import mean_token, unit_tokens
+from mining.miners.model import Model
+
+PROPOSALS = 5
+_FOUND_AT_IOU = 0.5
+_LARGEST_SIDE = 32  # segmenting takes the square of the number of cells
+_IMAGES_FOR_THE_MEAN = 128
+_BOXES_FOR_THE_BASELINE = 2000
+
+
+class Objects(NamedTuple):
+    image: np.ndarray  # an index into the images
+    category: np.ndarray
+    box: np.ndarray  # as shares of the image
+
+
+def proposals(context: Context) -> dict[str, Any] | None:
+    """No proposal knows an image's labels, and only the fixed boxes have seen any box: those of fit images."""
+    boxes = context.collection.boxes()
+    known, truth = (_objects(boxes, images, context.categories) for images in (context.fit, context.held_out))
+    if not (len(context.category_model) and len(truth.image) and len(context.fit)):
+        return None
+    annotated, image = np.unique(truth.image, return_inverse=True)
+    mean = mean_token(context.embedder.features(context.fit.files[:_IMAGES_FOR_THE_MEAN]).maps)
+    work = partial(_propose, context.category_model, mean)
+    found = context.measure("propose", work, context.held_out.subset(annotated))
+    proposed = dict(zip(("patterns", "pattern_boxes", "segments_alone"), found, strict=True))
+    if len(known.box):
+        proposed["fixed_boxes"] = np.tile(fixed_boxes(known.box[:_BOXES_FOR_THE_BASELINE]), (len(annotated), 1, 1))
+    figures = {name: overlap_figures(truth._replace(image=image), boxes) for name, boxes in proposed.items()}
+    return {"held_out_images": len(annotated), "objects": len(image), "boxes_per_image": PROPOSALS} | figures
+
+
+def overlap_figures(truth: Objects, proposed: np.ndarray) -> dict[str, float]:
+    """Recall over all objects, and the mean over categories of the average best overlap, for [images, boxes, 4]."""
+    best = iou(truth.box[:, None], proposed[truth.image]).max(axis=1)
+    by_category = [best[truth.category == name].mean() for name in np.unique(truth.category)]
+    return {"recall": float(np.mean(best >= _FOUND_AT_IOU)), "mabo": float(np.mean(by_category))}
+
+
+def fixed_boxes(boxes: np.ndarray) -> np.ndarray:
+    """Those of `boxes` that, taken one by one, most raise the average best overlap with all of them."""
+    overlaps, best, chosen = iou(boxes[:, None], boxes), np.zeros(len(boxes)), []
+    for _ in range(PROPOSALS):
+        chosen.append(np.maximum(overlaps, best).mean(axis=1).argmax())
+        best = np.maximum(best, overlaps[chosen[-1]])
+    return boxes[chosen]
+
+
+def _objects(boxes: pa.Table, images: Images, categories: list[str]) -> Objects:
+    index = pa.table({"image_id": pa.array(images.ids, pa.string()), "image": np.arange(len(images))})
+    own = boxes.join(index, "image_id", join_type="inner").sort_by([(key, "ascending") for key in ("image", "x", "y")])
+    image, category = own["image"].to_numpy(), own["category"].to_numpy()
+    x, y, width, height = (own[name].to_numpy() for name in ("x", "y", "width", "height"))
+    box = np.column_stack([x, y, x + width, y + height]) / np.tile(images.sizes[image], 2)
+    kept = ~own["ignore"].to_numpy() & np.isin(category, categories)
+    return Objects(image[kept], category[kept], box[kept])
+
+
+def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndarray]:
+    """Segments ranked by the patterns; the strongest patterns' own boxes; and segments ranked without patterns."""
+    side = min(features.maps.shape[1], _LARGEST_SIDE)
+    evidence = _resized(_evidence(model, features), side).reshape(len(features), len(model), -1)
+    strength = evidence.max(axis=2)
+    groups = [list(group) for _, group in groupby(range(len(model)), model.categories.__getitem__)]
+    heat, presence = (np.stack([of[:, group].mean(axis=1) for group in groups], axis=1) for of in (evidence, strength))
+    tokens = unit_tokens(features.maps, mean).mT.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+    own_boxes = with_threshold(model, -np.inf).detect(features).boxes
+
+    rows = []
+    for image, image_tokens in enumerate(_resized(tokens, side)):
+        found = segments.segment(image_tokens.transpose(1, 2, 0))
+        support = segments.pattern_support(found, heat[image], presence[image])
+        rankings = [
+            (found.boxes, found.separation * support),
+            (own_boxes[image], strength[image]),
+            (found.boxes, found.separation),
+        ]
+        rows.append([segments.best_boxes(boxes, merits, PROPOSALS) for boxes, merits in rankings])
+    return list(np.swapaxes(rows, 0, 1))
+
+
+def _evidence(model: Model, features: Features) -> np.ndarray:
+    """Response maps on one scale for all methods: 0 at a map's median, 1 at the pattern's threshold, at most 2."""
+    maps = model.miner.respond(model.shared, model.detectors, features)
+    floors = np.median(maps, axis=(2, 3), keepdims=True)
+    heights = np.maximum(maps - floors, 0)
+    units = np.maximum(model.thresholds[:, None, None] - floors, heights.max(axis=(2, 3), keepdims=True) / 2)
+    return heights / np.maximum(units, 1e-9)
+
+
+def _resized(maps: np.ndarray, side: int) -> np.ndarray:
+    return torch.nn.functional.interpolate(torch.from_numpy(maps), side, mode="area").numpy()
