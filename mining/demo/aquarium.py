@@ -53,7 +53,7 @@ def _draw_picture(
 ) -> tuple[Image.Image, dict[str, _Box]]:
     picture = _water(int(random.integers(288, 353)), int(random.integers(256, 305)), random)
     side, angle, mirrored = (
-        int(random.uniform(0.78, 1) * picture.height),
+        int(random.uniform(0.78, 1) * min(picture.size)),
         random.uniform(-35, 35),
         random.random() < 0.5,
     )
