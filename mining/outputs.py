@@ -21,11 +21,9 @@ _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 def file_name(text: str) -> str:
     """One harmless path component. Text that had to change gets a hash, so that names stay different."""
     safe = re.sub(r"[^\w.\- ]", "_", text)[:_LONGEST_NAME].strip(".- ")
-    return (
-        text
-        if safe and safe == text and not _DEVICES.fullmatch(safe)
-        else f"{safe.replace('.', '_')}_{digest(text)[:8]}"
-    )
+    if safe and safe == text and not _DEVICES.fullmatch(safe):
+        return text
+    return f"{safe.replace('.', '_')}_{digest(text)[:8]}"
 
 
 def image_file_name(image: Mapping[str, Any]) -> str:

@@ -31,8 +31,8 @@ _NEAREST, _SEARCHED = 3, 100  # patterns, and the occurrences of each among whic
 _PATTERNS_AT_ONCE = 1024
 
 _BEST = """
-    SELECT o.*, i AS image
-    FROM all_occurrences o JOIN chosen USING (pattern_id) JOIN all_images i USING (run_id, image_id)
+    WITH found AS MATERIALIZED (SELECT o.*, run_id, category FROM all_occurrences o JOIN chosen USING (pattern_id))
+    SELECT o.*, i AS image FROM found o JOIN all_images i USING (run_id, image_id)
     QUALIFY row_number() OVER (
         PARTITION BY pattern_id ORDER BY category IS NULL OR list_contains(categories, category) DESC, score DESC, path
     ) <= ? ORDER BY pattern_id, score DESC, path

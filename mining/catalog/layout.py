@@ -47,7 +47,7 @@ class StoredRun:
     def table(self, file: str, columns: list[str] | None = None) -> pa.Table:
         try:
             return read_table(self.folder / file, columns)
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise InputError(f"The catalog is damaged: cannot read {self.folder / file} ({error}).") from error
 
     def arrays(self, file: str) -> dict[str, np.ndarray]:

@@ -27,7 +27,7 @@ _IMAGES = """
 
 # Two methods found the same thing when the boxes overlap (IoU > 0.5) in over half of one pattern's images.
 _LINKS = """
-    WITH found AS (
+    WITH found AS MATERIALIZED (
         SELECT o.*, p.method, p.category, count(*) OVER (PARTITION BY pattern_id) AS images
         FROM occurrences o JOIN patterns p USING (pattern_id) JOIN images i USING (image_id)
         WHERE p.category IS NULL OR list_contains(i.categories, p.category)

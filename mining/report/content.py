@@ -4,10 +4,12 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import Row
@@ -21,27 +23,31 @@ _IMAGES = """
     WHERE status = 'ok' AND image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))
     QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
 """
+# Materialised, or DuckDB may first join patterns to images by their run, which pairs each with all.
+_FOUND = "found AS MATERIALIZED (SELECT o.*, run_id, category FROM occurrences o JOIN chosen USING (pattern_id))"
 _FILES = f"""
-    SELECT pattern_id, count(*) AS total, max_by({{
-        image_id: image_id, path: path, split: split, score: score, 'left': x / i.width, top: y / i.height,
-        'right': (x + o.width) / i.width, bottom: (y + o.height) / i.height}}, (score, image_id), {MOST_FILES}) AS files
-    FROM occurrences o JOIN chosen USING (pattern_id) JOIN current_images i USING (run_id, image_id)
-    WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category) GROUP BY pattern_id
+    WITH {_FOUND}
+    SELECT pattern_id, count(*) OVER (PARTITION BY pattern_id) AS total, image_id, path, split, score,
+        x / i.width AS left, y / i.height AS top, (x + o.width) / i.width AS right, (y + o.height) / i.height AS bottom
+    FROM found o JOIN current_images i USING (run_id, image_id)
+    WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category)
+    QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY score DESC, path) <= {MOST_FILES}
+    ORDER BY pattern_id, score DESC, path
 """
 _BOXES = f"""
-    SELECT image_id, count(*) AS total, min_by(o, (NOT own, NOT wide, rank, pattern_id), {MOST_BOXES}) AS boxes
-    FROM (
-        SELECT o.*, rank, category IS NULL AS wide, wide OR list_contains(categories, category) AS own
-        FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
-    ) o GROUP BY image_id
+    SELECT image_id, count(*) OVER (PARTITION BY image_id) AS total, o.* EXCLUDE image_id,
+        category IS NULL OR list_contains(categories, category) AS own,
+        row_number() OVER (PARTITION BY image_id ORDER BY own DESC, category IS NOT NULL, rank, pattern_id) AS place
+    FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
+    QUALIFY place <= {MOST_BOXES} ORDER BY image_id, place
 """
-_ELSEWHERE = """
-    WITH panel AS (
+_ELSEWHERE = f"""
+    WITH {_FOUND}, panel AS (
         SELECT run_id, image_id, unnest(if(len(categories) = 0, [NULL], categories)) AS other, categories
         FROM current_images WHERE counted AND in_panel
     ), fired AS (
         SELECT pattern_id, run_id, other, count(*) AS hits
-        FROM occurrences JOIN chosen USING (pattern_id) JOIN panel USING (run_id, image_id)
+        FROM found JOIN panel USING (run_id, image_id)
         WHERE NOT list_contains(categories, category) GROUP BY ALL
     )
     SELECT pattern_id, f.other, hits, images, hits / images AS rate
@@ -137,12 +143,13 @@ class Content:
 
 
 class _Lists:
-    """A table of a key, a count and a list of structs."""
+    """A table that is sorted by its first column, and has the length of each whole list in "total"."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
-        self._rows = {key: row for row, key in enumerate(table[0].to_pylist())}
+        keys, counts = (column.to_pylist() for column in pc.value_counts(table[0]).flatten())
+        self._spans = dict(zip(keys, pairwise(accumulate(counts, initial=0)), strict=True))
 
     def of(self, key: str) -> tuple[int, pa.Table]:
-        row = self._table.slice(self._rows[key], 1) if key in self._rows else self._table[:0]
-        return sum(row[1].to_pylist()), pa.Table.from_struct_array(row[2].combine_chunks().flatten())
+        rows = self._table[slice(*self._spans.get(key, (0, 0)))]
+        return rows["total"][0].as_py() if len(rows) else 0, rows
