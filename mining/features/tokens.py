@@ -5,6 +5,9 @@ import torch
 
 from mining.features.device import best_device
 
+_DAMPED_DIRECTIONS = 96
+_TOKENS_FOR_A_SPACE = 20_000
+
 
 def mean_token(maps: np.ndarray) -> np.ndarray:
     return np.mean([image.astype(np.float32).mean(axis=(0, 1)) for image in maps], axis=0)
@@ -15,6 +18,31 @@ def unit_tokens(maps: np.ndarray, mean: np.ndarray) -> torch.Tensor:
     tokens = torch.from_numpy(maps).to(best_device()).flatten(1, 2).to(torch.float32, copy=True)
     tokens -= as_tensor(mean)
     return tokens.div_(torch.linalg.vector_norm(tokens, dim=-1, keepdim=True).clamp_min(1e-6))
+
+
+def token_space(maps: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean token, and the strongest directions of variation with how much of each `damped_tokens` removes.
+
+    Those directions say "sky" or "near the edge" and drown out the ones that tell a wing from a tail.
+    """
+    mean = mean_token(maps)
+    step = max(maps[..., 0].size // _TOKENS_FOR_A_SPACE, 1)
+    cells = maps.reshape(-1, maps.shape[-1])[:: step | 1]  # an odd step visits every column
+    tokens = unit_tokens(cells[None, None], mean)[0]
+    variances, directions = np.linalg.eigh((tokens.T @ tokens).cpu().numpy())
+    count = min(_DAMPED_DIRECTIONS, len(variances) - 1)
+    scales = (variances[-count - 1 :] + variances.mean() + 1e-9) ** -0.25
+    return {"mean": mean, "directions": directions[:, -count:].copy(), "damping": 1 - scales[1:] / scales[0]}
+
+
+def damped_tokens(maps: np.ndarray, space: dict[str, np.ndarray]) -> torch.Tensor:
+    """[images, places, channels]: centred, partly whitened and of unit length."""
+    tokens = torch.from_numpy(maps).to(best_device()).flatten(0, 2).to(torch.float32, copy=True)
+    tokens -= as_tensor(space["mean"])
+    directions = as_tensor(space["directions"])
+    tokens.addmm_(tokens @ directions, (directions * as_tensor(space["damping"])).T, alpha=-1)
+    tokens /= torch.linalg.vector_norm(tokens, dim=-1, keepdim=True).clamp_min(1e-6)
+    return tokens.unflatten(0, (len(maps), -1))
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
