@@ -13,7 +13,7 @@ from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
 from mining.miners.grima.words import fit_vocabulary, nearest_words, word_grids
 
-_WORDS_PER_CATEGORY = 48
+_WORDS_PER_CATEGORY = 36
 _WORD_RANGE = 100, 2048
 
 

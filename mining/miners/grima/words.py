@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from mining.features.tokens import mean_token, spherical_kmeans, unit_tokens
 from mining.grids import cut_holes
@@ -51,8 +50,7 @@ def nearest_words(vocabulary: Arrays, maps: np.ndarray) -> WordMaps:
 def quantise(vocabulary: Arrays, image: np.ndarray) -> WordMaps:
     """Of one map, [rows, columns, channels]."""
     tokens = unit_tokens(image[None], vocabulary["mean"])[0]
-    cosines = (tokens @ torch.from_numpy(vocabulary["words"]).to(tokens.device).T).cpu().numpy()
-    cosines = cosines.reshape(*image.shape[:2], -1)
+    cosines = (tokens.cpu().numpy() @ vocabulary["words"].T).reshape(*image.shape[:2], -1)
     return WordMaps(cosines.argmax(axis=-1).astype(np.int16), cosines.max(axis=-1))
 
 
