@@ -24,7 +24,7 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
 
 
-def peak_boxes(maps: np.ndarray, level: float = 0.6) -> np.ndarray:
+def peak_boxes(maps: np.ndarray, level: float = 0.72) -> np.ndarray:
     """For each of [maps, rows, columns], the box of the connected cells around its peak, as shares of the map.
 
     A cell belongs if it is `level` of the way from the map's median to its peak. Edges fall between cells, where

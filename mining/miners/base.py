@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from mining.features.network import Network
 
 Arrays = dict[str, np.ndarray]
+# Candidates that were trained on the task's images flatter them. Under this name they may bring the scores that those
+# images would have had if left out: [patterns, own images and then reference images]. It is not stored.
+UNSEEN_SCORES = "unseen_scores"
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 
 

@@ -6,16 +6,29 @@ from mining import statistics
 
 # In a category that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
 _LARGEST_SHARE = 0.1
+_FEWEST_MARKED = 3
+_LARGEST_MARKED_SHARE = 0.7
+_MARK_GAP = 0.6  # of the spread from the median score to the highest under the gap
 
 
-def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """For scores of [images, patterns] inside and outside a category: each pattern's threshold, and its F1."""
+def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For scores of [images, patterns] inside and outside a category: thresholds, their F1, and which are marks.
+
+    A threshold gives the best F1, except that of a mark. A logo in a third of a category would gain F1 by also
+    firing on whatever looks most like it in the other two thirds, so its threshold stays in the gap above those.
+    """
     scores = np.concatenate([own, other])
     order = np.argsort(-scores, axis=0, kind="stable")
     ranked = np.take_along_axis(scores, order, axis=0)
-    frequency = np.cumsum(order < len(own), axis=0)[:-1] / len(own)
-    other_rate = np.cumsum(order >= len(own), axis=0)[:-1] / len(other)
+    hits, other_hits = np.cumsum(order < len(own), axis=0)[:-1], np.cumsum(order >= len(own), axis=0)[:-1]
+    frequency, other_rate = hits / len(own), other_hits / len(other)
     f1 = statistics.f1(frequency, statistics.precision(frequency, other_rate, np.array(min(share, _LARGEST_SHARE))))
-    f1[(ranked[:-1] == ranked[1:]) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
-    cut, patterns = f1.argmax(axis=0), np.arange(scores.shape[1])
-    return (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2, f1[cut, patterns]
+    gaps = ranked[:-1] - ranked[1:]
+    f1[(gaps == 0) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
+
+    spread = ranked[1:] - np.median(other, axis=0)
+    marked = (other_hits == 0) & (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
+    marked &= (spread > 0) & (gaps > _MARK_GAP * spread)
+    is_mark, patterns = marked.any(axis=0), np.arange(scores.shape[1])
+    cut = np.where(is_mark, (gaps * marked).argmax(axis=0), f1.argmax(axis=0))
+    return (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2, f1[cut, patterns], is_mark

@@ -1,30 +1,67 @@
+"""The steps in order: marks, the feature queue, the mixture, the response maps and their readouts."""
+
+from itertools import chain
+
 import numpy as np
 import torch
-from sklearn.mixture import BayesianGaussianMixture
 
+from mining.engine import BATCH
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, mean_token, spherical_kmeans, unit_tokens
-from mining.miners.base import Arrays, Miner, Sample, Task
+from mining.features.tokens import as_tensor, damped_tokens, token_space
+from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
+from mining.miners.marks import find_marks
+from mining.miners.vigmm_parm.locators import train_locators
+from mining.miners.vigmm_parm.mixture import assign_components
+from mining.miners.vigmm_parm.queue import feature_queue
+from mining.miners.vigmm_parm.readout import pointed_at, ridge
 from mining.settings import Options
+
+_REFERENCE_IN_MEMORY = 160  # enough to propose patterns; the readouts learn from all
+_LEAST_SHARE_OF_IMAGES = 0.2  # lighter components are pruned
+_FEWEST_IMAGES = 3
 
 
 class VigmmParm(Miner[Options]):
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        return {"mean": mean_token(sample.features.maps)}
+        return token_space(sample.features.maps)
 
     def fit(self, task: Task) -> Arrays:
-        own, other = (unit_tokens(s.features.maps, task.shared["mean"]) for s in (task.own, task.reference))
-        probes = spherical_kmeans(own.flatten(0, 1), 128, np.random.default_rng(task.seed))
-        best, place = (own @ probes.T).max(dim=1)
-        bar = (other @ probes.T).amax(dim=1).quantile(0.98, dim=0)
-        good = (best - bar).clamp_min(0).mean(dim=0).topk(min(32, len(probes))).indices
-        queue = own[torch.arange(len(own))[:, None], place[:, good]].flatten(0, 1)
-        reduced = (queue @ torch.linalg.svd(queue - queue.mean(0), full_matrices=False).Vh[:16].T).cpu().numpy()
-        mixture = BayesianGaussianMixture(n_components=15, covariance_type="diag", tol=0.1, random_state=task.seed)
-        labels = mixture.fit_predict(reduced.astype(float))
-        means = torch.stack([queue[labels == label].mean(0) for label in np.unique(labels)])
-        return {"weights": torch.nn.functional.normalize(means, dim=1).cpu().numpy()}
+        random, reference_maps = np.random.default_rng(task.seed), task.reference.features.maps
+        own = damped_tokens(task.own.features.maps, task.shared)
+        reference = damped_tokens(reference_maps[:_REFERENCE_IN_MEMORY], task.shared)
+        marks, marked = find_marks(own, reference, random)
+        images, places = feature_queue(own, reference, ~marked, random)
+        locators = torch.cat([marks, _mixture_locators(own, reference, images, places, task.seed)])
+        if not len(locators):
+            return {}
+
+        rest = range(_REFERENCE_IN_MEMORY, len(reference_maps), BATCH)
+        batches = (damped_tokens(reference_maps[start : start + BATCH], task.shared) for start in rest)
+        seen = torch.cat([pointed_at(locators @ tokens.mT, tokens) for tokens in chain([own, reference], batches)])
+        labels = (torch.arange(len(seen), device=seen.device) < len(own)).to(seen.dtype)
+        # A mark needs no readout, and one trained on the whole category would also fire without the mark.
+        fits = [(mark, mark.new_zeros(()), seen[:, index] @ mark) for index, mark in enumerate(marks)]
+        fits += [ridge(seen[:, index], labels) for index in range(len(marks), len(locators))]
+        readouts, intercepts, unseen = (torch.stack(column) for column in zip(*fits, strict=True))
+        detectors = {"locator": locators, "readout": readouts, "intercept": intercepts, UNSEEN_SCORES: unseen}
+        return {name: values.cpu().numpy() for name, values in detectors.items()}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
-        maps = as_tensor(detectors["weights"]) @ unit_tokens(features.maps, shared["mean"]).mT
+        """The locator's map, shifted so that its peak is the readout's score."""
+        tokens = damped_tokens(features.maps, shared)
+        maps = as_tensor(detectors["locator"]) @ tokens.mT
+        scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
+        maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
         return maps.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+
+
+def _mixture_locators(
+    own: torch.Tensor, reference: torch.Tensor, images: torch.Tensor, places: torch.Tensor, seed: int
+) -> torch.Tensor:
+    queue = own[images, places]
+    components = as_tensor(assign_components(queue, seed))
+    reach = torch.stack([images, components], dim=1).unique(dim=0)[:, 1].bincount()
+    kept = reach[components] >= max(_FEWEST_IMAGES, _LEAST_SHARE_OF_IMAGES * len(own))
+    if not kept.any():
+        return queue[:0]
+    return train_locators(queue[kept], components[kept].unique(return_inverse=True)[1], own, reference)

@@ -15,9 +15,9 @@ _DIMENSIONS = 16  # a queue of a few hundred features cannot fill more
 
 def assign_components(queue: torch.Tensor, seed: int, most: int = MOST_COMPONENTS) -> np.ndarray:
     """The most responsible Gaussian for each of [features, channels]. The prior leaves needless ones empty."""
+    if len(queue) < 2:
+        return np.zeros(len(queue), np.intp)
     centred = (queue - queue.mean(dim=0)).cpu().numpy()
-    if len(centred) < 2:
-        return np.zeros(len(centred), np.intp)
     mixture = BayesianGaussianMixture(
         n_components=min(most, len(centred)),
         covariance_type="diag",

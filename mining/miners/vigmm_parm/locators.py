@@ -1,0 +1,38 @@
+"""The weights of the response maps, which say where each pattern is."""
+
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+
+from mining.miners.vigmm_parm.losses import BALANCE, triplet_loss
+
+_STEPS = 20  # longer training buys F1 by pulling patterns off their parts
+_LEARNING_RATE = 0.002
+_SCALE = 20  # from cosines to logits
+
+
+def train_locators(
+    queue: torch.Tensor, components: torch.Tensor, own: torch.Tensor, reference: torch.Tensor
+) -> torch.Tensor:
+    """Unit weights, [patterns, channels], started at the mean of each component of the queue."""
+    start = normalize(torch.nn.functional.one_hot(components).T.to(queue.dtype) @ queue, dim=1)
+    # So few steps hardly move a peak, so the maximum over an image is taken over its first peaks only.
+    peaks = torch.cat([_peak_tokens(own, start), _peak_tokens(reference, start)])
+    labels = (torch.arange(len(peaks), device=peaks.device) < len(own)).to(peaks.dtype)
+    balance = peaks.new_tensor(len(reference) / len(own))
+    scores = (peaks @ start.T).amax(dim=(1, 2))
+    bias = (scores[: len(own)].mean() + scores[len(own) :].mean()) / 2
+    weights, bias = start.clone().requires_grad_(), bias.requires_grad_()
+    optimiser = torch.optim.Adam([weights, bias], _LEARNING_RATE)
+    for _ in range(_STEPS):
+        unit = normalize(weights, dim=1)
+        logits = _SCALE * ((peaks @ unit.T).amax(dim=(1, 2)) - bias)
+        loss = binary_cross_entropy_with_logits(logits, labels, pos_weight=balance)
+        optimiser.zero_grad()
+        (loss + BALANCE * triplet_loss(queue @ unit.T, components)).backward()
+        optimiser.step()
+    return normalize(weights.detach(), dim=1)
+
+
+def _peak_tokens(tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    places = (tokens @ weights.T).argmax(dim=1)
+    return tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]

@@ -1,0 +1,32 @@
+"""A category's feature queue: the tokens that recur in its images and not in the reference."""
+
+import numpy as np
+import torch
+
+from mining.features.tokens import spherical_kmeans
+
+_PROBES = 128
+_TOKENS_FOR_PROBES = 12_000
+_BEST_PROBES = 40
+_REFERENCE_QUANTILE = 0.9
+_LEAST_MARGIN = 0.1  # of cosine, between a probe's good matches in the category and its usual ones outside
+
+
+def feature_queue(
+    own: torch.Tensor, reference: torch.Tensor, free: torch.Tensor, random: np.random.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The image and the place of each token in the queue. Tokens are [images, places, channels].
+
+    Only places that are `free`, [images, places], can enter.
+    """
+    tokens = own.flatten(0, 1)
+    probes = spherical_kmeans(tokens[random.permutation(len(tokens))[:_TOKENS_FOR_PROBES]], _PROBES, random)
+    best, places = (own @ probes.T).masked_fill_(~free[..., None], -1).max(dim=1)
+    elsewhere = (reference @ probes.T).amax(dim=1)
+    bars = elsewhere.quantile(_REFERENCE_QUANTILE, dim=0)
+    margins = best.quantile(0.75, dim=0) - elsewhere.median(dim=0).values
+    promise = (best - bars).relu().mean(dim=0) * (margins >= min(_LEAST_MARGIN, 0.3 * float(margins.max())))
+    chosen = promise.argsort(descending=True, stable=True)[: min(_BEST_PROBES, int(promise.count_nonzero()))]
+    images, probe = (best[:, chosen] > bars[chosen]).nonzero(as_tuple=True)
+    cells = (images * own.shape[1] + places[:, chosen][images, probe]).unique()
+    return cells // own.shape[1], cells % own.shape[1]

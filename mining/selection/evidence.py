@@ -1,0 +1,68 @@
+"""What the fit images show of each candidate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mining.engine import BATCH
+from mining.features.maps import Features
+from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count
+from mining.selection.thresholds import best_thresholds
+
+_IMAGES_FOR_FOCUS = 32
+_NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
+
+
+@dataclass(frozen=True)
+class Evidence:
+    scores: np.ndarray  # [own images, patterns]
+    boxes: np.ndarray  # [own images, patterns, 4]
+    reference_scores: np.ndarray
+    thresholds: np.ndarray
+    f1: np.ndarray  # zero if no threshold makes the pattern stand out
+    is_mark: np.ndarray  # whether a wide gap parts some of the category's images from all others
+    focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
+
+    @cached_property
+    def occurs(self) -> np.ndarray:
+        return self.scores >= self.thresholds
+
+    def occurrences(self, pattern: int) -> tuple[np.ndarray, np.ndarray]:
+        """The images that have the pattern, best first, and its boxes in them."""
+        images = np.argsort(-self.scores[:, pattern], kind="stable")[: self.occurs[:, pattern].sum()]
+        return images, self.boxes[images, pattern]
+
+
+def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_scores: np.ndarray | None) -> Evidence:
+    own = _detect(miner, task, detectors, task.own.features)
+    if unseen_scores is None:
+        without_boxes = detectors | {"threshold": np.full(pattern_count(detectors), np.inf)}
+        scores, reference = own.scores, _detect(miner, task, without_boxes, task.reference.features).scores
+    else:
+        scores, reference = np.split(unseen_scores.T, [len(task.own)])
+    thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
+    maps = miner.respond(task.shared, detectors, task.own.features[:_IMAGES_FOR_FOCUS])
+    occurs = scores[:_IMAGES_FOR_FOCUS] >= thresholds
+    focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
+    return Evidence(scores, own.boxes, reference, thresholds, f1, is_mark, focus)
+
+
+def peak_focus(maps: np.ndarray) -> np.ndarray:
+    """How far each of [..., rows, columns] falls from its peak towards its median, outside the peak's neighbourhood."""
+    rows, columns = maps.shape[-2:]
+    flat = maps.reshape(*maps.shape[:-2], -1)
+    row, column = np.divmod(flat.argmax(axis=-1)[..., None, None], columns)
+    near = abs(np.arange(rows)[:, None] - row) <= _NEIGHBOURHOOD * rows
+    near = near & (abs(np.arange(columns) - column) <= _NEIGHBOURHOOD * columns)
+    peak, floor = flat.max(axis=-1), np.median(flat, axis=-1)
+    rival = np.maximum(np.where(near, -np.inf, maps).max(axis=(-2, -1)), floor)
+    return (peak - rival) / np.maximum(peak - floor, 1e-12)
+
+
+def _detect(miner: Miner[Any], task: Task, detectors: Arrays, features: Features) -> Detections:
+    """In batches, which bounds the memory of the response maps."""
+    starts = range(0, len(features), 4 * BATCH)
+    parts = [miner.detect(task.shared, detectors, features[start : start + 4 * BATCH]) for start in starts]
+    return Detections(np.concatenate([part.scores for part in parts]), np.concatenate([part.boxes for part in parts]))

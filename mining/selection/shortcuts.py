@@ -1,0 +1,68 @@
+"""Signs that a pattern belongs to how the pictures were made, and not to what they show."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+
+from mining.boxes import centres
+from mining.collection import decode, read_image_bytes
+from mining.miners.base import Sample
+
+_FEWEST_OCCURRENCES = 4
+_NEARLY_ALL = 0.85
+_EDGE = 0.15  # of the image's side
+_ONE_POSITION = 0.05
+_COMPARED_IMAGES = 4
+_LONGER_SIDE = 256
+_ZOOMS = 1.1 ** np.arange(-3, 4)
+_IDENTICAL = 0.85  # correlation of fine detail
+
+
+class ShortcutFinder:
+    def __init__(self, own: Sample) -> None:
+        self._own = own
+        self._detail = cache(self._read_detail)
+
+    def reason(self, images: np.ndarray, boxes: np.ndarray) -> str | None:
+        """Why these occurrences, best first, look like a shortcut, if they do."""
+        if len(images) < _FEWEST_OCCURRENCES:
+            return None
+        points = centres(boxes)
+        at_edge = np.minimum(points, 1 - points).min(axis=1) < _EDGE
+        in_place = abs(points - np.median(points, axis=0)).max(axis=1) < _ONE_POSITION
+        signs = {
+            "tied to the frame's edge": at_edge.mean() >= _NEARLY_ALL,
+            "tied to one position": in_place.mean() >= _NEARLY_ALL,
+            "nearly identical in every image": self._identical(images, boxes),
+        }
+        return "; ".join(sign for sign, seen in signs.items() if seen) or None
+
+    def _identical(self, images: np.ndarray, boxes: np.ndarray) -> bool:
+        """Judged on pixels, since to a backbone any two good views of one part are nearly the same."""
+        stamp = _cut(self._detail(images[0]), boxes[0], 0.6)
+        spread = np.linspace(0, _NEARLY_ALL * (len(images) - 1), _COMPARED_IMAGES).round().astype(int)[1:]
+        return all(_best_match(stamp, _cut(self._detail(images[i]), boxes[i], 1.8)) >= _IDENTICAL for i in spread)
+
+    def _read_detail(self, image: int) -> np.ndarray:
+        """Without smooth shading, in which any two skies would agree."""
+        file = self._own.files[image]
+        picture = decode(read_image_bytes(file.root, file.path), at_least=_LONGER_SIDE).image.convert("L")
+        size = np.maximum(np.round(np.array(picture.size) * _LONGER_SIDE / max(picture.size)), 1).astype(int)
+        grey = np.asarray(picture.resize(tuple(size)), np.float32)
+        return cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 3)
+
+
+def _cut(picture: np.ndarray, box: np.ndarray, scale: float) -> np.ndarray:
+    size = np.array(picture.shape[::-1])
+    centre, reach = centres(box) * size, np.maximum((box[2:] - box[:2]) * size, 28) * scale / 2
+    (left, top), (right, bottom) = np.maximum(centre - reach, 0).astype(int), np.ceil(centre + reach).astype(int)
+    return picture[top:bottom, left:right]
+
+
+def _best_match(stamp: np.ndarray, window: np.ndarray) -> float:
+    if stamp.std() < 2:  # nothing to recognise
+        return 0.0
+    zoomed = (cv2.resize(stamp, None, fx=zoom, fy=zoom) for zoom in _ZOOMS)
+    fitting = [copy for copy in zoomed if np.less_equal(copy.shape, window.shape).all()]
+    return max((float(cv2.matchTemplate(window, copy, cv2.TM_CCOEFF_NORMED).max()) for copy in fitting), default=0.0)
