@@ -12,6 +12,7 @@ _SPLIT_NAME = re.compile(
     r"[_ -]?(?:\d*|set|data|images)",
     re.IGNORECASE,
 )
+_HELD_OUT_WORD = re.compile(r"(?!.*train).*(?:test|val|h[eo]ld[_ -]?out)", re.IGNORECASE)
 
 
 class SourceOptions(BaseModel):
@@ -70,6 +71,11 @@ class Listing:
 
 def is_split_name(name: str) -> bool:
     return _SPLIT_NAME.fullmatch(name) is not None
+
+
+def is_split_value(value: str) -> bool:
+    """A table's column may also hold such names as PublicTest and ood_val, which as folders could be categories."""
+    return is_split_name(value) or _HELD_OUT_WORD.match(value) is not None
 
 
 def is_training(split: str) -> bool:

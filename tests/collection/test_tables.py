@@ -75,6 +75,20 @@ def test_splits_with_the_same_file_names(tree, column, files):
     assert column(collection, "split") == {"train/1.jpg": "fit", "test/1.jpg": "held_out"}
 
 
+@pytest.mark.parametrize("value", ["Test", " val ", "PublicTest", "hold-out", ""])
+def test_names_of_held_out_splits(tree, column, value):
+    root = tree(files={"t.csv": f"file,label,split\n1.jpg,x,TRAIN\n2.jpg,x,{value}\n"})
+    assert column(read_collection(root / "t.csv"), "split") == {"1.jpg": "fit", "2.jpg": "held_out"}
+
+
+def test_a_column_that_holds_no_splits_is_ignored(tree, column):
+    rows = "".join(f"{number}.jpg,x,flickr\n" for number in range(30))
+    root = tree(files={"origin.csv": "file,label,dataset\n" + rows, "odd.csv": "file,label,split\n" + rows})
+    hashed = column(read_collection(root / "origin.csv"), "split")
+    assert set(hashed.values()) == {"fit", "held_out"}
+    assert column(read_collection(root / "odd.csv", SourceOptions(split_column="none")), "split") == hashed
+
+
 def test_absolute_missing_and_web_paths(tree):
     root = tree("a/1.jpg", "b/2.jpg", "../outside.jpg")
     tree(files={"t.csv": f"path,label\n{root}/a/1.jpg,x\n{root.parent}/outside.jpg,x\na/2.jpg,y\nhttps:///3.jpg,y"})
@@ -95,6 +109,9 @@ def test_absolute_missing_and_web_paths(tree):
         ("t.csv", "path,label\na/1.jpg,x,y\n", "line 2"),
         ("t.csv", 'path,label\na/1.jpg,"x\nb/1.jpg,y\n', "line 3"),
         ("t.csv", "path,label\n1.jpg,x\n", "could be a/1.jpg or b/1.jpg"),
+        ("t.csv", "path,label,set\na/1.jpg,x,train\nb/1.jpg,x,trian\n", r"'trian'.*b/1\.jpg"),
+        ("t.csv", "path,label,split\na/1.jpg,x,train+val\nb/1.jpg,x,test\n", "not a split"),
+        ("t.csv", "path,label,split\na/1.jpg,x,0\nb/1.jpg,x,1\n", "--split-column none"),
         ("t.jsonl", '{"path": "a/1.jpg"}\n[1]', "line 2"),
         ("t.parquet", "text", "cannot be read"),
     ],

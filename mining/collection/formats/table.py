@@ -7,7 +7,7 @@ from typing import Any
 
 from mining.collection.files import Source, folded
 from mining.collection.formats.cells import SUFFIXES, CellReader, open_table
-from mining.collection.listing import Listing, Row, SourceOptions, is_split_name, split_of_file
+from mining.collection.listing import Listing, Row, SourceOptions, is_split_name, is_split_value, split_of_file
 from mining.collection.locating import locate
 from mining.errors import InputError
 
@@ -26,6 +26,7 @@ _USUAL_NAMES = {
     "split": ("split", "set", "subset", "partition", "dataset"),
     "group": ("group", "groupid"),
 }
+_LOOSE_NAMES = ("set", "subset", "dataset")  # as likely to say where an image came from
 
 
 def read(source: Source, options: SourceOptions) -> Listing | None:
@@ -91,6 +92,8 @@ def _rows(source: Source, name: str, options: SourceOptions) -> Iterator[Row]:
     columns = _columns(header, options)
     _check_columns(source, name, header, columns, options)
     rows = list(_stated_rows(source, name, cells, columns))
+    if "split" in columns:
+        _check_splits(source, name, header[columns["split"]], rows, options)
     for row, path in zip(rows, locate(source, name, rows), strict=True):
         yield Row(path, *row[1:])
 
@@ -110,6 +113,19 @@ def _check_columns(
             raise source.error(name, f"{missing}. The header row has: {found}. Name one with --{role}-column{hint}.")
         if role in columns and not chosen and list(map(_plain, header)).count(_plain(header[columns[role]])) > 1:
             raise source.error(name, f"two columns are called {header[columns[role]]!r}. Rename one.")
+
+
+def _check_splits(source: Source, name: str, title: str, rows: list[Row], options: SourceOptions) -> None:
+    """A value that is not understood may mean either side."""
+    examples = {row.split: row.path for row in reversed(rows) if row.split}
+    unknown = sorted(split for split in examples if not is_split_value(split))
+    about_something_else = len(unknown) == len(examples) and not options.split_column and _plain(title) in _LOOSE_NAMES
+    if unknown and not about_something_else:
+        raise source.error(
+            name,
+            f"{unknown[0]!r} in the column {title.strip()!r} (as for {examples[unknown[0]]}) is not a split. "
+            f"Write train, val or test, or give --split-column {NO_COLUMN} to hold out images at random.",
+        )
 
 
 def _stated_rows(source: Source, name: str, cells: CellReader, columns: dict[str, int]) -> Iterator[Row]:
