@@ -7,7 +7,9 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
+from upath import UPath
 
+from mining.finetuning.team import Team
 from mining.progress import Progress
 
 Item = TypeVar("Item")
@@ -27,6 +29,9 @@ class Engine(Protocol):
     ) -> Iterable[tuple[int, Result]]:
         """Yield (index, work(item)) in any order. `work` must be picklable, and harmless to repeat."""
 
+    def train(self, work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
+        """Run `work` on each of a team of up to `workers`, and return its last checkpoint. `folder` is scratch."""
+
 
 class LocalEngine:
     """One thread a core, each computing on that core alone: faster than splitting every operation, and repeatable."""
@@ -45,6 +50,11 @@ class LocalEngine:
                     yield indices[future], future.result()
             finally:
                 pool.shutdown(cancel_futures=True)
+
+    def train(self, work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
+        """A team of one, with all of torch's threads."""
+        work(team := Team(note))
+        return team.saved
 
 
 @contextmanager

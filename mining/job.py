@@ -12,7 +12,7 @@ from mining.engine import Engine, Runner
 from mining.errors import InputError
 from mining.miners import REGISTRY, method_name
 from mining.progress import Progress, Stopwatch
-from mining.settings import DEFAULT_METHOD, Settings, parse_options
+from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
 from mining.stages.listing import list_images
 from mining.storage import absolute
 
@@ -30,6 +30,7 @@ def mine(
     layer: str | None = None,
     weights: Location | None = None,
     image_size: int | None = None,
+    finetune: bool = False,
     seed: int | None = None,
     source_options: Mapping[str, str | None] | None = None,
     config: Location | Mapping[str, Any] | None = None,
@@ -42,6 +43,8 @@ def mine(
     methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
     backbone_options = {"name": backbone, "layer": layer, "weights": weights, "image_size": image_size}
     settings = _settings(config, {"backbone": backbone_options, "source": source_options or {}}, seed)
+    if finetune and settings.finetune is None:
+        settings = settings.model_copy(update={"finetune": FinetuneSettings()})
     check_destination(absolute(out))
     collection = read_collection(source, parse_options(SourceOptions, settings.source, "source"))
     listing = list_images(collection, _listed(category), None if against is None else str(against))

@@ -9,6 +9,7 @@ from mining.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
+from mining.finetuning.stage import finetune
 from mining.miners import create_miner
 from mining.progress import Stopwatch
 from mining.settings import Settings
@@ -32,6 +33,10 @@ def run_job(
     with staging_folder(out) as staging:
         embedder = Embedder(Backbone.resolve(settings.backbone), FeatureCache.from_environment())
         watch.lap("load")
+        tuned = finetune(listing, settings, embedder, staging / "tuned", runner)
+        if tuned:
+            embedder = tuned.embedder
+            watch.lap("fine-tune")
         samples = embed_samples(listing, settings.sample, embedder, runner, by_category)
         watch.lap("embed")
 
@@ -53,5 +58,7 @@ def run_job(
             watch.lap("score", method)
             notes = {} if miners[method].collection_wide else samples.left_out | scored.too_few
             record.write(folder, method, models[method], scored.patterns, notes, watch.seconds(method))
+            if tuned:
+                tuned.copy_to(folder)
             publish(folder, out, run_id)
     return list(run_ids.values())

@@ -1,9 +1,9 @@
 """What a job can be told. A `--config` file has the shape of `Settings`."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from mining.errors import InputError
 
@@ -32,9 +32,41 @@ class SampleSettings(Options):
     panel: int = Field(5000, ge=4)
 
 
+class FinetuneSettings(Options):
+    """docs/finetuning.md describes each."""
+
+    blocks: int = Field(2, ge=1)
+    epochs: int = Field(6, ge=1)
+    patience: int = Field(2, ge=1)
+    validation_share: float = Field(0.1, ge=0, le=0.5)
+    batch_size: int = Field(32, ge=2)
+    learning_rate: float = Field(1e-4, gt=0, le=1)
+    pattern_learning_rate: float = Field(1e-3, gt=0, le=1)
+    halve_every: int = Field(20, ge=1)
+    batch_statistics: bool = False
+    views: int = Field(3, ge=1)
+    mirror: bool = True
+    workers: int | None = Field(None, ge=1)
+
+    response_maps: bool = True
+    sampling: Literal["vigmm", "gmm", "ses"] = "vigmm"
+    loss: Literal["triplet+ce", "mp+ce", "triplet", "ce"] = "triplet+ce"
+    initialisation: Literal["k-means", "random", "class-centre"] = "k-means"
+    balance: float = Field(0.8, ge=0, le=100)
+    components: int = Field(8, ge=1, le=15)
+    queue: int = Field(128, ge=16, le=8192)
+
+    @model_validator(mode="after")
+    def _has_positives(self) -> Self:
+        if self.sampling == "ses" and self.views < 2:
+            raise ValueError("SES compares the views of an image, so `views` must be at least 2")
+        return self
+
+
 class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
     sample: SampleSettings = SampleSettings()
+    finetune: FinetuneSettings | None = None
     seed: int = Field(0, ge=0)
     source: dict[str, str] = {}
     methods: dict[str, dict[str, Any]] = {}

@@ -9,9 +9,11 @@ import numpy as np
 import ray
 import ray.data
 from ray.util import ActorPool
+from upath import UPath
 
 from mining.engine import Item, Placement, Result, single_threaded_maths
 from mining.errors import InputError
+from mining.finetuning.team import Team
 
 _UNITS_A_GPU = 4  # a category's fit is far too small to fill one
 
@@ -61,6 +63,12 @@ class RayEngine:
             if isinstance(result, InputError):
                 raise result
             yield index, result
+
+    def train(self, work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
+        from ray_jobs.train import train  # Ray Train takes seconds to import
+
+        self.release()
+        return train(work, workers, folder, note)
 
     def release(self) -> None:
         while self._actors:

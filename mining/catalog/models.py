@@ -8,7 +8,7 @@ import safetensors.numpy
 from upath import UPath
 
 from mining.catalog.layout import StoredRun
-from mining.catalog.schema import DETECTORS_FILE, PATTERNS_FILE, SHARED_FILE
+from mining.catalog.schema import DETECTORS_FILE, PATTERNS_FILE, SHARED_FILE, WEIGHTS_FILE
 from mining.errors import InputError
 from mining.features.backbone import SIFT, Backbone
 from mining.features.cache import FeatureCache
@@ -38,7 +38,9 @@ def load_model(run: StoredRun) -> Model:
 def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None) -> Embedder:
     """The backbone that the run's detectors were fitted on. `weights` is where its file lies now."""
     settings = run.settings.backbone
-    if weights is not None and weights_digest(Path(weights).expanduser()) == run.row["weights_digest"]:
+    if WEIGHTS_FILE in run.files:
+        settings = settings.model_copy(update={"weights": str(run.folder / WEIGHTS_FILE)})
+    elif weights is not None and weights_digest(Path(weights).expanduser()) == run.row["weights_digest"]:
         settings = settings.model_copy(update={"weights": str(absolute(weights))})
     backbone = Backbone.resolve(settings)
     if backbone.weights_digest != run.row["weights_digest"]:

@@ -16,6 +16,10 @@ OCCURRENCES_PREFIX = "occurrences-"
 EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
+# Only in a run that was fine-tuned.
+WEIGHTS_FILE = "backbone.safetensors"
+SOFTMAX_FILE = "softmax.safetensors"
+EPOCHS_FILE = "epochs.parquet"
 
 RUNS = pa.schema(
     {
@@ -96,6 +100,12 @@ PATTERNS = pa.schema(
 OCCURRENCES = pa.schema(
     {"pattern_id": pa.string(), "image_id": pa.string()}
     | {name: pa.float32() for name in ("score", "x", "y", "width", "height")}
+)
+
+EPOCHS = pa.schema(
+    {"epoch": pa.int32()}
+    | dict.fromkeys(("loss", "validation_loss", "validation_accuracy", "patterns_a_category"), pa.float64())
+    | {"best_so_far": pa.bool_()}
 )
 
 HEAT = pa.list_(pa.list_(pa.uint8()))

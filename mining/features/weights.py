@@ -1,16 +1,21 @@
 """Finding a backbone's weights, and naming them by their content."""
 
+import atexit
 import difflib
 import hashlib
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import huggingface_hub
 import timm
 import torch
 import torchvision
+from upath import UPath
 
 from mining.errors import InputError
 from mining.settings import BackboneSettings
+from mining.storage import is_local
 
 TORCHVISION_PREFIX = "torchvision/"
 _HUB_FILE = "model.safetensors"
@@ -20,10 +25,10 @@ def weights_file(backbone: BackboneSettings) -> Path:
     """The user's file, or the hub's. Once the hub's is cached, no request is made."""
     _check_name(backbone.name)
     if backbone.weights:
-        file = Path(backbone.weights)
+        file = UPath(backbone.weights)
         if not file.is_file():
             raise InputError(f"The weights file {file} does not exist.")
-        return file
+        return Path(backbone.weights) if is_local(file) else _downloaded(file)
     try:
         if backbone.name.startswith(TORCHVISION_PREFIX):
             return _torchvision_file(backbone.name.removeprefix(TORCHVISION_PREFIX))
@@ -40,6 +45,15 @@ def weights_file(backbone: BackboneSettings) -> Path:
 def weights_digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@cache
+def _downloaded(file: UPath) -> Path:
+    """From an object store, where a fine-tuned run keeps its weights if the catalog is there."""
+    folder = tempfile.TemporaryDirectory(prefix="fieldmark-weights-")
+    atexit.register(folder.cleanup)
+    file.fs.get_file(file.path, str(copy := Path(folder.name, file.name)))
+    return copy
 
 
 def _check_name(name: str) -> None:

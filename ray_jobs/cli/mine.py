@@ -25,6 +25,9 @@ def mine(
     layer: Annotated[str | None, Option(help="The backbone's module to read, such as layer3 or blocks.9.")] = None,
     weights: Annotated[str | None, Option(help="A local weights file for the backbone.")] = None,
     image_size: Annotated[int | None, Option(help="The side that images are resized to.  [default: 224]")] = None,
+    finetune: Annotated[
+        bool, Option("--finetune", help="First train the backbone's last blocks on the fit images.")
+    ] = False,
     seed: Annotated[int | None, Option(help="The same seed gives the same catalog.  [default: 0]")] = None,
     config: Annotated[str | None, Option(help="A TOML file of settings. Options override it.")] = None,
     engine: options.EngineName = None,
@@ -51,6 +54,7 @@ def mine(
             layer=layer,
             weights=weights,
             image_size=image_size,
+            finetune=finetune,
             seed=seed,
             source_options=options.source_options(
                 source_format, path_column, category_column, split_column, group_column

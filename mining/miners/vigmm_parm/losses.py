@@ -16,3 +16,16 @@ def triplet_loss(features: torch.Tensor, components: torch.Tensor, margin: float
     positive = distances.gather(1, own[:, None])[:, 0]
     negative = distances.masked_fill(members.bool(), torch.inf).amin(dim=1)
     return (positive - negative + margin).relu().mean()
+
+
+def sampled_triplet_loss(anchor: torch.Tensor, positives: torch.Tensor, negatives: torch.Tensor) -> torch.Tensor:
+    """The mean for one anchor over all pairs of [positives, dimensions] and [negatives, dimensions]; 0 for none."""
+    near, far = (torch.linalg.vector_norm(others - anchor, dim=1) for others in (positives, negatives))
+    excess = (near[:, None] - far + MARGIN).relu()
+    return excess.sum() / max(excess.numel(), 1)
+
+
+def multi_pattern_loss(anchor: torch.Tensor, positives: torch.Tensor, negatives: torch.Tensor) -> torch.Tensor:
+    """log(1 + sum over those pairs of exp(anchor . negative - anchor . positive))."""
+    gaps = (negatives @ anchor)[:, None] - positives @ anchor
+    return torch.cat([gaps.new_zeros(1), gaps.flatten()]).logsumexp(dim=0)

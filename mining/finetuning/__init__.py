@@ -1,0 +1,1 @@
+"""Training a backbone's last blocks on a collection's fit images."""

@@ -1,0 +1,64 @@
+"""All that learns: the network's last blocks, and the objective's patterns."""
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from mining.features.device import best_device, inference_dtype
+from mining.finetuning.batches import Batch, Batches
+from mining.finetuning.layers import Tail, Trunk
+from mining.finetuning.objective import Objective, Outcome
+from mining.finetuning.softmax import places
+from mining.finetuning.team import Team
+
+_FIRST_IMAGES = 32  # of each category, to fill its queue
+_IMAGES_FOR_THE_MEAN = 64
+NETWORK_PREFIX = "tail.network.model."
+
+
+class Learner(nn.Module):
+    def __init__(self, batches: Batches) -> None:
+        super().__init__()
+        self.recipe = batches.recipe
+        self.tail = Tail(cast(Trunk, batches.trunk.backbone)).to(best_device())
+        with torch.no_grad():
+            images = np.random.default_rng(batches.seed).permutation(batches.training)[:_IMAGES_FOR_THE_MEAN]
+            mean = self.places(batches.whole(images.tolist())).mean(dim=(0, 1))
+        self.objective = Objective(batches.classes, mean, self.recipe).to(best_device())
+
+    def forward(self, batch: Batch, seed: int) -> Outcome:
+        return self.objective(self.places(batch), torch.tensor(batch.labels, device=best_device()), seed)
+
+    def places(self, batch: Batch) -> torch.Tensor:
+        """In mixed precision where the hardware has it. The weights and the losses stay in float32."""
+        with torch.autocast(best_device().type, inference_dtype(), enabled=inference_dtype() != torch.float32):
+            maps, pooled = self.tail(torch.tensor(batch.inputs, device=best_device()))
+        return places(maps, pooled, self.recipe.response_maps)
+
+    @torch.no_grad()
+    def fill_queues(self, batches: Batches, team: Team) -> None:
+        own = [
+            (category, self.objective.first_features(self.places(batches.whole(images[:_FIRST_IMAGES]))))
+            for category, images in list(enumerate(batches.members))[team.rank :: team.size]
+        ]
+        self.objective.queues.enqueue(entry for entries in team.gather(own) for entry in entries)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "params": [each for each in self.tail.parameters() if each.requires_grad],
+                "lr": self.recipe.learning_rate,
+            },
+            {"params": [self.objective.patterns], "lr": self.recipe.pattern_learning_rate},
+        ]
+
+    def learnt(self, with_queues: bool = True) -> dict[str, torch.Tensor]:
+        """A copy of the state, without the frozen weights."""
+        frozen = {name for name, parameter in self.named_parameters() if not parameter.requires_grad}
+        return {
+            name: value.to("cpu", copy=True)
+            for name, value in self.state_dict().items()
+            if name not in frozen and (with_queues or not name.startswith("objective.queues."))
+        }

@@ -1,0 +1,78 @@
+"""From labelled examples to a new backbone, on any engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from upath import UPath
+
+from mining.digests import digest
+from mining.engine import Runner
+from mining.errors import InputError
+from mining.features.backbone import SIFT, Backbone
+from mining.features.embedder import Embedder
+from mining.features.network import Network
+from mining.features.weights import weights_file
+from mining.finetuning.batches import Batches, Example
+from mining.finetuning.layers import Tail, Trunk
+from mining.finetuning.learner import NETWORK_PREFIX
+from mining.finetuning.loop import Checkpoint, Training, read_checkpoint
+from mining.settings import FinetuneSettings
+from mining.storage import write_whole
+
+_FEWEST_IMAGES_A_WORKER = 8  # of a batch, unless the user names the number of workers
+
+
+@dataclass(frozen=True)
+class Tuned:
+    embedder: Embedder
+    history: list[dict[str, Any]]  # a row an epoch
+    mean: np.ndarray
+    patterns: list[np.ndarray]  # for each class, [patterns, channels]
+
+
+def trunk_of(frozen: Embedder, recipe: FinetuneSettings) -> Embedder:
+    """Refuses a backbone that cannot be fine-tuned, before any image is read."""
+    if frozen.backbone.weights_digest == SIFT:
+        raise InputError("Dense SIFT has no weights to fine-tune. Leave out --finetune, or choose another backbone.")
+    trunk = Trunk(frozen.backbone.settings, frozen.backbone.weights_digest, recipe.blocks)
+    Tail(trunk)
+    return replace(frozen, backbone=trunk)
+
+
+def tune(
+    trunk: Embedder, examples: Sequence[Example], recipe: FinetuneSettings, seed: int, file: UPath, runner: Runner
+) -> Tuned:
+    """The classes are 0, 1, ..., each with an example. The weights go to `file`, which every worker can reach."""
+    batches = Batches(examples, 1 + max(max(example.labels) for example in examples), trunk, recipe, seed)
+    checkpoint = _trained(batches, file.parent, runner)
+    best = checkpoint["best"]
+
+    settings = trunk.backbone.settings
+    state = Network(settings, weights_file(settings)).model.state_dict()
+    state |= {name.removeprefix(NETWORK_PREFIX): best[name] for name in best if name.startswith(NETWORK_PREFIX)}
+    write_whole(file, safetensors.torch.save({name: value.contiguous().clone() for name, value in state.items()}))
+    backbone = Backbone.resolve(settings.model_copy(update={"weights": str(file)}))
+
+    slots = zip(best["objective.patterns"], best["objective.active"], strict=True)
+    patterns = [weights[active].numpy() for weights, active in slots]
+    return Tuned(replace(trunk, backbone=backbone), checkpoint["history"], best["objective.mean"].numpy(), patterns)
+
+
+def _trained(batches: Batches, folder: UPath, runner: Runner) -> Checkpoint:
+    recipe, trunk = batches.recipe, batches.trunk
+    content = [(example.file.content_hash, example.labels, example.view) for example in batches.examples]
+    job = content, recipe.model_dump(exclude={"workers"}), batches.seed
+    key = digest("fine-tune", trunk.backbone.cache_key, job, version("fieldmark"))
+    start = stored["checkpoint"].tobytes() if (stored := trunk.cache.get(key)) else None
+    if start and not (checkpoint := read_checkpoint(start))["resume"]:
+        runner.progress.note("fine-tune: the cache has the weights of this job")
+        return checkpoint
+
+    runner.progress.note(f"fine-tune: {len(batches.training):,} images, and {len(batches.validation):,} to validate")
+    most = recipe.workers or max(recipe.batch_size // _FEWEST_IMAGES_A_WORKER, 1)
+    workers = min(most, recipe.batch_size, runner.engine.workers)
+    return read_checkpoint(runner.engine.train(Training(batches, key, start), workers, folder, runner.progress.note))
