@@ -8,16 +8,62 @@ The cluster listens on loopback only, needs a token, and contacts nothing. The e
 import argparse
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from joblib import cpu_count
+
 from ray_jobs.private_ray import private_ray
 
-_MEBIBYTE = 1024**2
+_NODE = {"object_store_memory": 512 * 1024**2, "dashboard_agent_listen_port": 0}
+
+
+class OneMachine:
+    """A head that does no work, and the workers that are added to it."""
+
+    def __init__(self, job_variables: dict[str, str]) -> None:
+        from ray.cluster_utils import Cluster
+
+        port = free_port()
+        jobs_server = {"include_dashboard": True, "dashboard_port": port, "dashboard_agent_listen_port": free_port()}
+        self.nodes = Cluster(initialize_head=True, head_node_args=_NODE | jobs_server | {"num_cpus": 0})
+        self.address: str = self.nodes.address
+        self.jobs_address = f"http://127.0.0.1:{port}"
+        # The job's `fieldmark` and `python` are those of the environment that runs this script.
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+        self.runtime_env = {"env_vars": job_variables | {"PATH": path}}
+
+    def add_worker(self, cpus: int = 1, gpus: int | None = 0) -> Any:
+        return self.nodes.add_node(num_cpus=cpus, num_gpus=gpus, **_NODE)
+
+    def submit(self, command: Sequence[str]) -> int:
+        """Show the job's log, and return its exit status."""
+        from ray.job_submission import JobSubmissionClient
+
+        job = f"fieldmark-{secrets.token_hex(4)}"
+        submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", self.jobs_address]
+        options = ["--submission-id", job, "--runtime-env-json", json.dumps(self.runtime_env)]
+        words = ["sh", "-c", 'cd "$0" && exec "$@"', Path.cwd(), *command]  # so that relative paths hold
+        subprocess.run([*submit, *options, "--", *words], check=False)
+        status = JobSubmissionClient(self.jobs_address).get_job_info(job).driver_exit_code
+        return 1 if status is None else status
+
+
+@contextmanager
+def one_machine(workers: int, cpus: int = 1) -> Iterator[OneMachine]:
+    with private_ray(OneMachine) as cluster:
+        try:
+            for _ in range(workers):
+                cluster.add_worker(cpus)
+            yield cluster
+        finally:
+            cluster.nodes.shutdown()
 
 
 def free_port() -> int:
@@ -26,33 +72,15 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def start_cluster(workers: int, cpus: int, port: int, job_variables: dict[str, str]) -> tuple[Any, dict[str, str]]:
-    from ray.cluster_utils import Cluster
-
-    node = {"object_store_memory": 512 * _MEBIBYTE, "dashboard_agent_listen_port": 0}
-    head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": True, "dashboard_port": port}
-    cluster = Cluster(initialize_head=True, head_node_args=node | head | {"dashboard_agent_listen_port": free_port()})
-    for _ in range(workers):
-        cluster.add_node(num_cpus=cpus, num_gpus=0, **node)
-    return cluster, job_variables
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workers", type=int, default=2, help="worker nodes, which share this machine's cores")
     parser.add_argument("command", nargs="+", help="the job, after --")
     arguments = parser.parse_args()
-
-    # The job's `fieldmark` and `python` are those of the environment that runs this script.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    port, cpus = free_port(), max((os.cpu_count() or 1) // arguments.workers, 1)
-    with private_ray(partial(start_cluster, arguments.workers, cpus, port)) as (cluster, variables):
-        try:
-            submit = ["ray", "job", "submit", "--address", f"http://127.0.0.1:{port}"]
-            environment = ["--runtime-env-json", json.dumps({"env_vars": variables})]
-            return subprocess.run([*submit, *environment, "--", *arguments.command], check=False).returncode
-        finally:
-            cluster.shutdown()
+    if arguments.workers < 1:
+        parser.error("--workers must be at least 1")
+    with one_machine(arguments.workers, max(cpu_count() // arguments.workers, 1)) as cluster:
+        return cluster.submit(arguments.command)
 
 
 if __name__ == "__main__":

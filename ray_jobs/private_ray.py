@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from mining.errors import InputError
 
-_SWITCHES = {
+SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray listens on the address that routes to a public DNS server
@@ -29,11 +29,11 @@ def private_ray(start: Callable[[dict[str, str]], Started]) -> Iterator[Started]
     Ray asks three cloud metadata addresses where it runs, and has no switch for that. It skips them if it finds a
     launcher's file in the home folder, so Ray's own processes get a home folder that has one.
     """
-    if "ray" in sys.modules and not _SWITCHES.items() <= os.environ.items():
+    if "ray" in sys.modules and not SWITCHES.items() <= os.environ.items():
         raise InputError(
             "Ray was imported too early to be kept on loopback. Call ray.init() yourself, or import it later."
         )
-    os.environ.update(_SWITCHES)
+    os.environ.update(SWITCHES)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     real_home = {"HOME": str(Path.home())}
     with tempfile.TemporaryDirectory(prefix="fieldmark-ray-") as home:
