@@ -9,13 +9,13 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
-from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from pillow_heif.as_plugin import HeifImageFile
 
 from mining.collection.colour import to_8_bits, to_srgb
 
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 500_000
+_LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side"
 PREFIX_BYTES = 32
 # Larger images take turns, so that memory does not grow with the number of threads.
 _HEAVY_PIXELS = 50_000_000
@@ -24,6 +24,8 @@ _heavy_turn = threading.Lock()
 # Only these parsers ever see a file. Others that Pillow knows, such as EPS, run outside programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", "JPEG2000")
 Image.init()
+# Pillow's parsers apply its process-wide limit, which by default stops short of a phone's 200 megapixels.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -66,8 +68,6 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
         with _heavy_turn if width * height > _HEAVY_PIXELS else nullcontext():
             if at_least and image.format in ("JPEG", "MPO"):
                 image.draft(None, (at_least, at_least))
-            if isinstance(image, TiffImageFile):  # It applies Pillow's own size limit unless its memory is there.
-                image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
             stream.must_have_more = image.format not in ("JPEG2000", "PPM")  # Those two read on to the end.
             image.load()
             stream.must_have_more = False
@@ -79,7 +79,8 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
             image = to_srgb(image, profile)
             if orientation in _UPRIGHT:
                 image = image.transpose(_UPRIGHT[orientation])
-    image.info = {}  # A stale orientation or profile would be applied again by whoever saves the picture.
+    for applied in "exif", "xmp", "icc_profile":  # Whoever saves the picture would apply them again.
+        image.info.pop(applied, None)
     return Decoded(image, height, width) if orientation >= 5 else Decoded(image, width, height)
 
 
@@ -110,7 +111,6 @@ def parser_for(prefix: bytes) -> Callable[[IO[bytes], str], Any] | None:
 
 
 def _open(stream: IO[bytes]) -> ImageFile.ImageFile:
-    # Not Image.open, whose size limit is a process-wide switch that stops short of 200 megapixels.
     prefix = stream.read(PREFIX_BYTES)
     parser = parser_for(prefix)
     if parser is None:
@@ -118,10 +118,7 @@ def _open(stream: IO[bytes]) -> ImageFile.ImageFile:
     stream.seek(0)
     image = parser(stream, "")
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
-        raise UnreadableImage(
-            f"too large: {image.width} x {image.height} pixels "
-            f"(the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side)"
-        )
+        raise UnreadableImage(f"too large: {image.width} x {image.height} pixels ({_LIMITS})")
     return image
 
 
@@ -140,7 +137,7 @@ class _WholeStream(io.BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
-        if self.must_have_more and size and not data:
+        if self.must_have_more and not data and self.tell() >= len(self.getvalue()):
             raise UnreadableImage("file is cut short")
         return data
 
@@ -152,6 +149,6 @@ def _reasons() -> Iterator[None]:
     except UnreadableImage:
         raise
     except Image.DecompressionBombError as error:
-        raise UnreadableImage("too large for its format's decoder") from error
+        raise UnreadableImage(f"too large ({_LIMITS})") from error
     except Exception as error:  # Parsers raise nearly every type on damaged input.
         raise UnreadableImage(f"damaged image: {' '.join(str(error).split())[:100]}") from error

@@ -102,13 +102,7 @@ def test_other_content_is_named(data, reason):
         decode(data)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
-def test_pillows_own_size_limit_does_not_apply(format, monkeypatch):
-    data = encode(PICTURE, format)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert decode(data).image.size == PICTURE.size
-
-
+@pytest.mark.filterwarnings("error")
 def test_a_200_megapixel_photo_is_decoded_small():
     decoded = decode(encode(Image.new("L", (16320, 12240), 90), "JPEG"), at_least=224)
     assert (decoded.width, decoded.height) == (16320, 12240)
