@@ -69,6 +69,11 @@ class Listing:
     category_ids: dict[str, str] = field(default_factory=dict)
 
 
+def tidy_name(text: str) -> str:
+    """Names that differ only in the kind or number of their spaces are the same name."""
+    return " ".join(text.split())
+
+
 def is_split_name(name: str) -> bool:
     return _SPLIT_NAME.fullmatch(name) is not None
 

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 
 from mining.collection.files import Source, is_image_name, stem, without_suffix
-from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file
+from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file, tidy_name
 from mining.collection.locating import locate
 
 _Id = int | str | float
@@ -115,7 +115,7 @@ def _list_file(source: Source, name: str) -> _File:
     for row, path in zip(rows, locate(source, name, rows), strict=True):
         if (first := by_id.setdefault(str(row.source_id), row._replace(path=path))).path != path:
             raise source.error(name, f"{first.path} and {path} share the id {row.source_id}. Give each its own.")
-    categories = {_key(category.id): str(category.name).strip() for category in content.categories or []}
+    categories = {_key(category.id): tidy_name(str(category.name)) for category in content.categories or []}
     rows = list(by_id.values())
     for image_id, category_id in {(mark.image_id, mark.category_id) for mark in content.annotations or []}:
         if category_id is not None and (image := by_id.get(_key(image_id))):
@@ -150,7 +150,7 @@ def _boxes(source: Source, files: dict[str, dict[str, str]]) -> Iterator[Box]:
         for path, frame, category, mark, numbers in _marks(source, name, paths, "bbox"):
             if len(numbers) >= 4 and path not in seen_before:
                 x, y, width, height = numbers[:4]
-                yield Box(path, str(category.name).strip(), x, y, width, height, bool(mark.iscrowd), frame)
+                yield Box(path, tidy_name(str(category.name)), x, y, width, height, bool(mark.iscrowd), frame)
         seen_before.update(paths.values())
 
 

@@ -7,7 +7,15 @@ from typing import Any
 
 from mining.collection.files import Source, folded
 from mining.collection.formats.cells import SUFFIXES, CellReader, open_table
-from mining.collection.listing import Listing, Row, SourceOptions, is_split_name, is_split_value, split_of_file
+from mining.collection.listing import (
+    Listing,
+    Row,
+    SourceOptions,
+    is_split_name,
+    is_split_value,
+    split_of_file,
+    tidy_name,
+)
 from mining.collection.locating import locate
 from mining.errors import InputError
 
@@ -130,8 +138,7 @@ def _check_splits(source: Source, name: str, title: str, rows: list[Row], option
 
 def _stated_rows(source: Source, name: str, cells: CellReader, columns: dict[str, int]) -> Iterator[Row]:
     file_split = split_of_file(name)
-    # Cached, so that the rows of a category share one string.
-    tidy = cache(lambda text: " ".join(text.split()))
+    tidy = cache(tidy_name)  # so that the rows of a category share one string
     for values in cells(list(columns.values())):
         record = dict(zip(columns, values, strict=True))
         if isinstance(record["path"], dict | list | bytes):
