@@ -18,7 +18,7 @@ def presence(patterns: Patterns, grids: Iterable[np.ndarray]) -> np.ndarray:
 def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, share: float, most: int) -> list[int]:
     """The indices of the best patterns by F1 on these grids, of which none lies inside another."""
     inside, outside = (presence(patterns, grids).astype(np.int8) for grids in (own, reference))
-    _, merit = best_thresholds(inside, outside, share)
+    merit = best_thresholds(inside, outside, share)[1]
     # Of two patterns that are in the same images, the larger says more.
     shortlist = np.lexsort((-np.diff(patterns.starts), -merit))[: min(np.count_nonzero(merit), _SHORTLIST)]
     if not len(shortlist):
