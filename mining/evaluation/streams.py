@@ -57,7 +57,7 @@ def streams(context: Context) -> dict[str, Any] | None:
 
 
 def crop_boxes(boxes: np.ndarray) -> np.ndarray:
-    """From [images, object and parts, 4]. Each stream needs a crop, so an empty part is its object, or else the image."""
+    """Each stream of [images, streams, 4] needs a crop: an empty part takes its object, an empty object the image."""
     objects = np.where(area(boxes[:, :1])[..., None] > 0, boxes[:, :1], WHOLE_IMAGE)
     return np.where(area(boxes)[..., None] > 0, boxes, objects)
 

@@ -1,0 +1,53 @@
+"""What the benchmarks of single methods share: their arguments, the backbone's cost and the table."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mining.collection import read_image_bytes
+from mining.engine import chunks, single_threaded_maths
+from mining.evaluation.context import Context
+from mining.features.embedder import View, render
+
+TIMED_IMAGES = 16  # the backbone takes the same time for every image
+
+
+def method_arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sources", type=Path, nargs="+")
+    parser.add_argument("--backbone")
+    parser.add_argument("--image-size", type=int)
+    parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE", help="of the method")
+    return parser
+
+
+def mining_options(arguments: argparse.Namespace, method: str, **options: Any) -> dict[str, Any]:
+    config = {"methods": {method: dict(option.split("=", 1) for option in arguments.option) | options}}
+    return {"method": method, "config": config, "backbone": arguments.backbone, "image_size": arguments.image_size}
+
+
+def cpu_seconds(work: Callable[..., Any], *arguments: Any) -> float:
+    with single_threaded_maths():
+        start = time.process_time()
+        work(*arguments)
+        return time.process_time() - start
+
+
+def backbone_seconds(context: Context) -> float:
+    """For one image in the warm network, without reading or decoding it."""
+    side, extractor = context.embedder.backbone.settings.image_size, context.embedder.backbone.extractor()
+    files = context.fit.files[:TIMED_IMAGES]
+    pixels = [render(read_image_bytes(file.root, file.path), View(), side)[0] for file in files]
+    batches = [np.stack(batch) for batch in chunks(pixels, extractor.batch_size)]
+    cpu_seconds(extractor, batches[0])
+    return sum(cpu_seconds(extractor, batch) for batch in batches) / len(pixels)
+
+
+def print_table(rows: list[dict[str, str]]) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    for cells in columns, ["---"] * len(columns), *([row.get(name, "") for name in columns] for row in rows):
+        print(f"| {' | '.join(cells)} |")
