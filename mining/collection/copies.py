@@ -19,6 +19,7 @@ _COSINES = np.cos(np.outer(_ORDERS, np.arange(_SIDE) + 0.5) * np.pi / _SIDE) * n
 _WHITENING = np.hypot(*np.meshgrid(_ORDERS, _ORDERS))
 _FAINTEST_AMPLITUDE = 0.5
 
+_TINY_WIDTH = 48
 _NEIGHBOURS = 4
 _SEARCH_RADIUS = 16
 _SEARCH_SLACK = 2  # The search may miss a neighbour beyond a third of the radius, which keeps it fast.
@@ -41,8 +42,8 @@ def perceptual_hash(pixels: np.ndarray) -> bytes:
     return b"".join(part.tobytes() for part in thumbnails) + signs.tobytes()
 
 
-def copy_sets(hashes: Sequence[bytes]) -> np.ndarray:
-    """A label for each perceptual hash, equal for copies of one photo."""
+def copy_sets(hashes: Sequence[bytes], widths: Sequence[int] = ()) -> np.ndarray:
+    """A label for each perceptual hash, equal for copies of one photo. Tiny `widths` allow rougher copies."""
     # Imported here because workers, which only hash, should start quickly.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -50,10 +51,12 @@ def copy_sets(hashes: Sequence[bytes]) -> np.ndarray:
     distinct = {value: row for row, value in enumerate(sorted(set(hashes)))}
     records = np.frombuffer(b"".join(distinct), _HASH)
     keys = _search_keys(records)
+    tiny = np.zeros(len(records), bool)
+    tiny[[distinct[value] for value, width in zip(hashes, widths, strict=False) if width <= _TINY_WIDTH]] = True
     labels = np.arange(len(records))
     leaders = unsettled = np.arange(len(records))
     # A few neighbours each can split many copies into clumps, so the first members of new clumps search again.
-    while len(pairs := _matching_pairs(records, keys, unsettled, leaders)):
+    while len(pairs := _matching_pairs(records, tiny, keys, unsettled, leaders)):
         graph = coo_array((np.ones(len(pairs), bool), labels[pairs].T), shape=(len(leaders), len(leaders)))
         labels = connected_components(graph, directed=False)[1][labels]
         leaders = np.unique(labels, return_index=True)[1]
@@ -70,7 +73,9 @@ def _search_keys(records: np.ndarray) -> np.ndarray:
     return np.hstack([layout - brightness, brightness / 8, colour / 8])
 
 
-def _matching_pairs(records: np.ndarray, keys: np.ndarray, seekers: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _matching_pairs(
+    records: np.ndarray, tiny: np.ndarray, keys: np.ndarray, seekers: np.ndarray, others: np.ndarray
+) -> np.ndarray:
     """The [pairs, 2] rows of each seeker and those of its nearest others that show the same photo."""
     from scipy.spatial import KDTree
 
@@ -83,11 +88,11 @@ def _matching_pairs(records: np.ndarray, keys: np.ndarray, seekers: np.ndarray, 
         found = nearest < len(others)
         first, second = rows[np.nonzero(found)[0]], others[nearest[found]]
         near = np.column_stack([first, second])[first != second]
-        pairs.append(near[_same_photo(records[near[:, 0]], records[near[:, 1]])])
+        pairs.append(near[_same_photo(records[near[:, 0]], records[near[:, 1]], tiny[near].any(axis=1))])
     return np.concatenate(pairs)
 
 
-def _same_photo(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _same_photo(first: np.ndarray, second: np.ndarray, tiny: np.ndarray) -> np.ndarray:
     luma = first["luma"].astype(np.int16)
     luma_error = np.abs(luma - second["luma"])
     chroma_error = np.abs(first["chroma"].astype(np.int16) - second["chroma"])
@@ -104,9 +109,11 @@ def _same_photo(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
     # A very small or rough copy changes more, but evenly, and by less than the photo's own texture. A mark does not.
     steps = np.abs(np.diff(luma, axis=1))[:, :, 1:] + np.abs(np.diff(luma, axis=2))[:, 1:]
-    texture = np.median(steps.reshape(-1, 15 * 15), axis=1)
-    even = (worst_luma <= 7 * mean_luma + 2) & (worst_chroma <= 7 * mean_chroma + 2)
-    rough = even & (mean_luma <= np.minimum(texture / 4, 6)) & (mean_chroma <= 6) & (2 * opposed <= agreeing)
+    # In a tiny image, JPEG's blocks are as large as the subject, and spread its texture over a plain ground.
+    texture = np.where(tiny, *np.quantile(steps.reshape(-1, 15 * 15), [0.75, 0.5], axis=1))
+    even = (worst_luma <= 7 * mean_luma + 2) & (worst_chroma <= np.where(tiny, 10, 7) * mean_chroma + 2)
+    same_detail = np.where(tiny, 1.5, 2) * opposed <= agreeing
+    rough = even & same_detail & (mean_luma <= np.minimum(texture / 4, 6)) & (mean_chroma <= 6)
     return faithful | rough
 
 

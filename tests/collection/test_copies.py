@@ -61,6 +61,15 @@ def test_lookalikes_stay_apart_and_find_their_own_copies(draw):
     assert labels[:20].tolist() == labels[20:].tolist()
 
 
+def test_rough_copies_of_tiny_images_are_found():
+    icons = [Image.new("RGB", (32, 32), "skyblue") for _ in range(40)]
+    for seed, icon in enumerate(icons):
+        icon.paste(scene(seed).resize((20, 16)), (seed % 12, seed % 16))
+    labels = copy_sets([hash_of(icon, quality=quality) for quality in (95, 30) for icon in icons], [32] * 80)
+    assert len(set(labels[:40])) == 40
+    assert np.mean(labels[:40] == labels[40:]) >= 0.9
+
+
 def test_many_copies_form_one_set_whatever_their_order():
     image = scene(0)
     hashes = [hash_of(image, scale, quality) for scale in (0.3, 0.5, 1) for quality in range(50, 90)]
