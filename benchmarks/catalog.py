@@ -1,17 +1,18 @@
-"""How quickly a large catalog answers: python benchmarks/catalog.py FOLDER [--millions 10] [--categories 2000]
+"""How quickly a large made-up catalog answers, and what a report costs beside mining.
 
-Writes a made-up catalog into FOLDER, then times each question as a whole command and as a call on an open catalog.
+Usage: python -m benchmarks.catalog DATA [queries] [report]
+
+Times are by the clock, and the best of three but for mining.
 """
 
-import argparse
-import json
 import os
-import resource
 import subprocess
 import sys
-import time
+import tempfile
+import timeit
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from mining.catalog.publish import publish, staging_folder
 from mining.digests import digest
 from mining.storage import absolute, write_table
 
+IMAGES, CATEGORIES = 1_000_000, 2000
 PATTERNS_A_CATEGORY = 20
 OCCURRENCES_AN_IMAGE = 10
 IMAGES_A_FILE = 16_384
@@ -65,49 +67,55 @@ def write_catalog(folder: UPath, images: int, categories: int) -> None:
         publish(staged, folder, run_id)
 
 
-def best_seconds(work: Callable[[], object]) -> dict[str, float]:
-    """The best of three, by the clock and by the processor time of all threads and children."""
+def seconds(work: Callable[[], object], tries: int = 3) -> float:
+    return min(timeit.repeat(work, number=1, repeat=tries))
 
-    def used() -> np.ndarray:
-        spent = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        return np.array([time.perf_counter(), sum(usage.ru_utime + usage.ru_stime for usage in spent)])
 
-    tries = []
-    for _ in range(3):
-        before = used()
-        work()
-        tries.append(used() - before)
-    return dict(zip(("clock", "processor"), np.min(tries, axis=0).round(2).tolist(), strict=True))
+def command(*words: object) -> Callable[[], object]:
+    line = [sys.executable, "-m", "ray_jobs", *map(str, words)]
+    return partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def measure_queries(data: Path, scratch: Path) -> None:
+    folder = absolute(scratch / "large")
+    write_catalog(folder, IMAGES, CATEGORIES)
+    catalog = Catalog.open(folder)
+    image, pattern = digest(IMAGES // 2), catalog.patterns(top=1)["pattern_id"][CATEGORIES // 2].as_py()
+    statements = {
+        "By image": f"SELECT * FROM occurrences WHERE image_id = '{image}'",
+        "By pattern": f"SELECT * FROM occurrences WHERE pattern_id = '{pattern}'",
+        "By pattern, with paths": f"FROM occurrences JOIN images USING (image_id) WHERE pattern_id = '{pattern}'",
+        "Count by category": "SELECT category, count(*) FROM occurrences JOIN patterns USING (pattern_id) GROUP BY 1",
+    }
+    questions: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
+        "`patterns`": (command("patterns", folder), catalog.patterns),
+        "`patterns --top 1`": (command("patterns", folder, "--top", 1), partial(catalog.patterns, top=1)),
+    }
+    questions |= {
+        name: (command("query", folder, sql), partial(catalog.query, sql)) for name, sql in statements.items()
+    }
+    count = catalog.query("SELECT count(*) FROM occurrences")[0][0].as_py()
+    print(f"| {count:,} occurrences | Whole command | Call on an open catalog |\n|---|---|---|")
+    for name, (whole, call) in questions.items():
+        print(f"| {name} | {seconds(whole):.2f} s | {seconds(call):.2f} s |", flush=True)
+
+
+def measure_report(data: Path, scratch: Path) -> None:
+    os.environ["FIELDMARK_CACHE"] = str(scratch / "cache")
+    mining = seconds(command("mine", data / "cub12", "--out", scratch / "birds"), tries=1)
+    report = seconds(command("report", scratch / "birds", "--out", scratch / "report"))
+    print("| Set | `mine`, with an empty cache | `report` | Share |\n|---|---|---|---|")
+    print(f"| cub12 | {mining:.1f} s | {report:.1f} s | {report / mining:.0%} |")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=absolute)
-    parser.add_argument("--millions", type=float, default=10)
-    parser.add_argument("--categories", type=int, default=2000)
-    arguments = parser.parse_args()
-    images = round(arguments.millions * 1e6 / OCCURRENCES_AN_IMAGE)
-    if not arguments.folder.exists():
-        write_catalog(arguments.folder, images, arguments.categories)
-
-    catalog = Catalog.open(arguments.folder)
-    image, pattern = digest(images // 2), catalog.patterns(top=1)["pattern_id"][arguments.categories // 2].as_py()
-    statements = {
-        "by image": f"SELECT * FROM occurrences WHERE image_id = '{image}'",
-        "by pattern": f"SELECT * FROM occurrences WHERE pattern_id = '{pattern}'",
-        "by pattern, with paths": f"FROM occurrences JOIN images USING (image_id) WHERE pattern_id = '{pattern}'",
-        "count by category": "SELECT category, count(*) FROM occurrences JOIN patterns USING (pattern_id) GROUP BY 1",
-    }
-    questions: dict[str, tuple[list[str], Callable[[], object]]] = {
-        "patterns": (["patterns"], catalog.patterns),
-        "patterns --top 1": (["patterns", "--top", "1"], partial(catalog.patterns, top=1)),
-    }
-    questions |= {name: (["query", sql], partial(catalog.query, sql)) for name, sql in statements.items()}
-    print(f"{catalog.query('SELECT count(*) FROM occurrences')[0][0].as_py():,} occurrences, {os.cpu_count()} cores")
-    for name, ((command, *rest), call) in questions.items():
-        line = [sys.executable, "-m", "ray_jobs", command, str(arguments.folder), *rest]
-        whole = best_seconds(partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL))
-        print(json.dumps({"question": name, "command": whole, "call": best_seconds(call)}), flush=True)
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    parts = {"queries": measure_queries, "report": measure_report}
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in sys.argv[2:] or parts:
+            parts[part](Path(sys.argv[1]), Path(scratch))
+            print(flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The grid miner against the GriMA authors' program and Gaston, in CPU seconds on one core.
 
-    python benchmarks/grids.py DATA/grids [--grima EXECUTABLE] [--gaston EXECUTABLE]
+    python -m benchmarks.grids DATA/grids [--grima EXECUTABLE] [--gaston EXECUTABLE]
 
 The folder holds .npz files and an expected.csv with the columns file, support, induced and patterns. A peer's parsing
 is excluded by subtracting a run at the highest support that it accepts. Gaston's ratio is given with and without it.

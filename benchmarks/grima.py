@@ -1,6 +1,6 @@
 """The GriMA paper's experiment from image files to p-values, with dense SIFT and an empty feature cache.
 
-python benchmarks/grima.py DATA/flowers17 [--words 100 500]
+python -m benchmarks.grima DATA/flowers17 [--words 100 500]
 """
 
 import argparse

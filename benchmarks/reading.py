@@ -1,8 +1,8 @@
 """Measure decoding, listing and the search for copies.
 
-Usage: python benchmarks/reading.py PHOTOS [decode] [list] [copies]
+Usage: python -m benchmarks.reading DATA [decode] [list] [copies]
 
-PHOTOS is any collection of ordinary photos. Times are CPU seconds.
+DATA holds the public data sets. Times are CPU seconds.
 """
 
 import io
@@ -22,7 +22,13 @@ from PIL import Image
 from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
 
 SIDE = 224
-COPIES = {"quality 20": (1, 20), "half size, quality 75": (0.5, 75), "quarter size": (0.25, 75), "double size": (2, 80)}
+SETS = "cub12", "voc07-yolo", "flowers17", "scenes15", "cifar10"
+COPIES = {"Quality 20": (1, 20), "Half size": (0.5, 75), "Quarter size": (0.25, 75), "Double size": (2, 80)}
+
+
+def read_photos(source: Path) -> list[bytes]:
+    collection = read_collection(source)
+    return [read_image_bytes(collection.root, path) for path in collection.images["path"].to_pylist()]
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -51,14 +57,15 @@ def compare_decoding(name: str, folder: Path) -> None:
     ]
     theirs, ours = np.median(rounds, axis=0) * 1000 / len(paths)
     size = np.mean([(folder / path).stat().st_size for path in paths]) / 1e6
-    print(f"{name} ({size:.2f} MB): ImageFolder {theirs:.1f} ms, Fieldmark {ours:.1f} ms, {theirs / ours:.2f}x")
+    print(f"| {name} of {size:.2f} MB | {theirs:.1f} ms | {ours:.1f} ms | {theirs / ours:.1f}x |")
 
 
-def measure_decoding(photos: list[bytes], scratch: Path) -> None:
+def measure_decoding(data: Path, scratch: Path) -> None:
+    photos = read_photos(data / "cub12")
     for folder in ("ordinary", "large"):
         (scratch / folder / "photos").mkdir(parents=True)
-    for number, data in enumerate(photos[:200]):
-        (scratch / "ordinary" / "photos" / f"{number}.jpg").write_bytes(data)
+    for number, photo in enumerate(photos[:200]):
+        (scratch / "ordinary" / "photos" / f"{number}.jpg").write_bytes(photo)
     # Mosaics, because an enlarged photo has too little detail to cost what a camera's file does.
     random = np.random.default_rng(0)
     for number in range(8):
@@ -66,8 +73,9 @@ def measure_decoding(photos: list[bytes], scratch: Path) -> None:
         for tile, choice in enumerate(random.integers(len(photos), size=64)):
             mosaic.paste(decode(photos[choice]).image.resize((500, 375)), (tile % 8 * 500, tile // 8 * 375))
         mosaic.save(scratch / "large" / "photos" / f"{number}.jpg", quality=92)
+    print("| Decode and resize | torchvision `ImageFolder` with `Resize` | Fieldmark | Ratio |\n|---|---|---|---|")
     compare_decoding("12-megapixel JPEG", scratch / "large")
-    compare_decoding("Photos as given", scratch / "ordinary")
+    compare_decoding("CUB photo", scratch / "ordinary")
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -90,20 +98,21 @@ def write_coco(path: Path, images: int) -> None:
 
 def list_once(path: Path) -> str:
     seconds = cpu_seconds(lambda: read_collection(path))
-    return f"{seconds:.1f} s, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    return f"{seconds:.1f} s | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
 
 
-def measure_listing(photos: list[bytes], scratch: Path) -> None:
+def measure_listing(data: Path, scratch: Path) -> None:
     (scratch / "lists" / "images" / "0").mkdir(parents=True)
     for name in ("images/0/000000000.jpg", "000000000000.jpg"):
-        (scratch / "lists" / name).write_bytes(photos[0])
+        (scratch / "lists" / name).touch()
+    print("| Listing, with nearly all image files absent | Time | Peak memory |\n|---|---|---|")
     for write, name, size in ((write_table, "table.csv", 1_000_000), (write_coco, "coco.json", 120_000)):
         for count in (size // 10, size):
             path = scratch / "lists" / name
             write(path, count)
             with ProcessPoolExecutor(1, get_context("forkserver")) as fresh_process:
                 result = fresh_process.submit(list_once, path).result()
-            print(f"{name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB: {result}")
+            print(f"| {name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB | {result} |")
 
 
 def saved_again(data: bytes, scale: float, quality: int) -> bytes:
@@ -113,24 +122,31 @@ def saved_again(data: bytes, scale: float, quality: int) -> bytes:
     return stream.getvalue()
 
 
-def measure_copies(photos: list[bytes], scratch: Path) -> None:
-    hashes = [perceptual_hash(pixels_of(data)) for data in photos]
-    print(f"{len(hashes) - len(set(copy_sets(hashes)))} of {len(hashes)} photos are taken for a copy of another")
-    chosen = np.linspace(0, len(photos) - 1, 100, dtype=int)
-    for name, change in COPIES.items():
-        labels = copy_sets(hashes + [perceptual_hash(pixels_of(saved_again(photos[row], *change))) for row in chosen])
-        print(f"{name}: {np.mean(labels[chosen] == labels[len(hashes) :]):.0%} of {len(chosen)} copies found")
+def measure_copies(data: Path, scratch: Path) -> None:
+    def hashed(files: list[bytes]) -> list[tuple[bytes, int]]:
+        pictures = (decode(file, SIDE) for file in files)
+        return [(perceptual_hash(resize_square(picture.image, SIDE)), picture.width) for picture in pictures]
+
+    print(f"| Set | Images | {' | '.join(COPIES)} | Images of the set taken for copies |\n{'|---' * 7}|")
+    for name in SETS:
+        photos = read_photos(data / name)
+        originals, chosen = hashed(photos), np.linspace(0, len(photos) - 1, 100, dtype=int)
+        cells = [name, f"{len(photos):,}"]
+        for change in COPIES.values():
+            copies = hashed([saved_again(photos[row], *change) for row in chosen])
+            labels = copy_sets(*zip(*originals, *copies, strict=True))
+            cells.append(f"{np.mean(labels[chosen] == labels[len(photos) :]):.0%}")
+        print(f"| {' | '.join(cells)} | {len(photos) - len(set(copy_sets(*zip(*originals, strict=True))))} |")
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     parts = {"list": measure_listing, "decode": measure_decoding, "copies": measure_copies}
-    collection = read_collection(sys.argv[1])
-    photos = [read_image_bytes(collection.root, path) for path in collection.images["path"].to_pylist()[:5000]]
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[2:] or parts:
-            parts[part](photos, Path(scratch))
+            parts[part](Path(sys.argv[1]), Path(scratch))
+            print(flush=True)
 
 
 if __name__ == "__main__":
