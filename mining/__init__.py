@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mining.applying.transformer import PatternScores as PatternScores
     from mining.catalog import Catalog as Catalog
     from mining.catalog.merging import merge as merge
+    from mining.errors import CategoriesFailed as CategoriesFailed
     from mining.errors import InputError as InputError
     from mining.evaluation.evaluate import evaluate as evaluate
     from mining.exports import export as export
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that reading a catalog does not wait for what mining needs.
 _MODULES = {
     "Catalog": "mining.catalog",
+    "CategoriesFailed": "mining.errors",
     "InputError": "mining.errors",
     "PatternScores": "mining.applying.transformer",
     "evaluate": "mining.evaluation.evaluate",

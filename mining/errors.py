@@ -1,5 +1,41 @@
-"""Errors that are the user's to fix."""
+"""Errors that are the user's to fix, or to be told of."""
+
+import traceback
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from mining.catalog import Catalog
+
+_MOST_NAMED = 50
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause, and the command line prints it without a traceback."""
+
+
+class Failure(NamedTuple):
+    """Why a category could not be fitted, in a form that can leave its worker."""
+
+    reason: str
+    traceback: str
+
+    @staticmethod
+    def of(error: Exception) -> "Failure":
+        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return Failure(reason.strip().partition("\n")[0], "".join(traceback.format_exception(error)))
+
+
+class CategoriesFailed(InputError):
+    """Raised after the other categories are published. `catalog` is None if there were none."""
+
+    def __init__(self, failures: Mapping[tuple[str, str | None], Failure], catalog: "Catalog | None") -> None:
+        lines = [
+            f"  {method}, {'the collection' if category is None else repr(category)}: {failure.reason}"
+            for (method, category), failure in failures.items()
+        ]
+        more = [f"  and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+        rest = ["The others are published. The same command again fits only these."] if catalog else []
+        super().__init__("\n".join(["These could not be mined:", *lines[:_MOST_NAMED], *more, *rest]))
+        self.add_note(f"The first of them:\n{next(iter(failures.values())).traceback}")
+        self.failures, self.catalog = failures, catalog

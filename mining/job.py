@@ -9,7 +9,7 @@ from mining.catalog import Catalog
 from mining.catalog.publish import check_destination
 from mining.collection import SourceOptions, read_collection
 from mining.engine import Engine, Runner
-from mining.errors import InputError
+from mining.errors import CategoriesFailed, InputError
 from mining.miners import REGISTRY, method_name
 from mining.progress import Progress, Stopwatch
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
@@ -37,7 +37,10 @@ def mine(
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> Catalog:
-    """Mine `source` into the catalog `out`, which is created or added to. The arguments override `config`."""
+    """Mine `source` into the catalog `out`, which is created or added to. The arguments override `config`.
+
+    If some categories fail, the others are published and `CategoriesFailed` is raised.
+    """
     watch = Stopwatch()
     typed = _listed(method)
     methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
@@ -55,7 +58,9 @@ def mine(
 
     from mining.pipeline import run_job  # imports torch
 
-    added = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
+    added, failures = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
+    if failures:
+        raise CategoriesFailed(failures, Catalog(out, added) if added else None)
     return Catalog(out, added)
 
 

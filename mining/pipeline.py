@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from upath import UPath
 
 from mining.catalog.publish import publish, staging_folder
+from mining.digests import digest
 from mining.engine import Runner
+from mining.errors import Failure
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
@@ -17,21 +19,29 @@ from mining.stages.counting import counted_images
 from mining.stages.embedding import embed_samples
 from mining.stages.fitting import fit
 from mining.stages.listing import Listing
+from mining.stages.preflight import preflight
 from mining.stages.recording import Record
+from mining.stages.resuming import Checkpoints
 from mining.stages.scanning import scan
 from mining.stages.scoring import score
+from mining.storage import remove_folder
 
 
 def run_job(
     listing: Listing, out: UPath, methods: Sequence[str], settings: Settings, runner: Runner, watch: Stopwatch
-) -> list[str]:
-    """Publish one run a method, and return their ids. The methods share every pass over the images."""
+) -> tuple[list[str], dict[tuple[str, str | None], Failure]]:
+    """Publish one run a method. Gives their ids, and what failed. The methods share every pass over the images."""
     miners = {method: create_miner(method, settings.methods.get(method)) for method in methods}
     by_category = not all(miner.collection_wide for miner in miners.values())
     if by_category:
         listing.check_comparable()
     with staging_folder(out) as staging:
+        job = listing.collection.source, listing.against, listing.categories, methods, settings.model_dump_json()
+        kept = staging.with_name(f"resume-{digest(job)}")
+        if kept.exists():
+            runner.progress.note("Resuming: what this job finished earlier is used, where its images are unchanged.")
         embedder = Embedder(Backbone.resolve(settings.backbone), FeatureCache.from_environment())
+        embedder, runner = preflight(listing.sources, embedder, staging, kept / "features", runner)
         watch.lap("load")
         tuned = finetune(listing, settings, embedder, staging / "tuned", runner)
         if tuned:
@@ -40,25 +50,31 @@ def run_job(
         samples = embed_samples(listing, settings.sample, embedder, runner, by_category)
         watch.lap("embed")
 
-        fitted = {}
+        fitted, checkpoints = {}, Checkpoints.open(kept, embedder.features_key)
         for method, miner in miners.items():
-            fitted[method] = fit(method, miner, samples, settings.seed, runner)
+            fitted[method] = fit(method, miner, samples, settings.seed, checkpoints, runner)
             watch.lap("fit", method)
+        failures = {(method, name): why for method in fitted for name, why in fitted[method].failures.items()}
 
-        models = {method: result.model for method, result in fitted.items()}
-        scanned = scan(listing, models, settings.sample.panel, embedder, staging / "hits", runner)
+        models = {method: result.model for method, result in fitted.items() if not result.all_failed}
+        if not models:
+            return [], failures
+        scanned = scan(listing, models, settings.sample.panel, embedder, staging / "hits", checkpoints, runner)
         record = Record(listing, scanned, counted_images(listing, scanned), settings, embedder.backbone)
         embedder.cache.make_room()
         watch.lap("scan")
 
-        run_ids = {method: record.run_id(method, model) for method, model in models.items()}
+        run_ids = {method: record.run_id(method, fitted[method]) for method in models}
         for method, run_id in run_ids.items():
             folder = staging / run_id
             scored = score(run_id, method, fitted[method], listing, scanned, record.counted, folder, runner)
             watch.lap("score", method)
             notes = {} if miners[method].collection_wide else samples.left_out | scored.too_few
-            record.write(folder, method, models[method], scored.patterns, notes, watch.seconds(method))
+            notes |= {str(name): f"failed: {why.reason}" for name, why in fitted[method].failures.items()}
+            record.write(folder, method, fitted[method], scored.patterns, notes, watch.seconds(method))
             if tuned:
                 tuned.copy_to(folder)
             publish(folder, out, run_id)
-    return list(run_ids.values())
+        if not failures:
+            remove_folder(kept)
+    return list(run_ids.values()), failures

@@ -54,7 +54,8 @@ class ConsoleProgress(Progress):
         with bar if self.console.is_terminal else nullcontext():
             yield advance
         seconds = max(time.monotonic() - started, 1e-6)
-        self.note(f"{title}: {total:,} {unit} in {seconds:.1f} s ({total / seconds:.1f}/s)")
+        figures = f"{total:,} {unit} in {seconds:.1f} s ({total / seconds:.1f}/s)"
+        self.note(f"{title}: {figures if total > 1 else f'done in {seconds:.1f} s'}")
 
     def note(self, text: str) -> None:
         self.console.print(text)

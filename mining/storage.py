@@ -1,8 +1,10 @@
 """Whole-file writes and Parquet files, on a local path or an object store."""
 
+import contextlib
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,10 +35,26 @@ def write_whole(path: UPath, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def remove_folder(folder: UPath) -> None:
+    """For scratch, which another job may be removing too."""
+    with contextlib.suppress(OSError):
+        folder.fs.rm(folder.path, recursive=True)
+
+
+def last_modified(listed: Mapping[str, Any]) -> float:
+    """Of an entry in a file system's listing."""
+    stamp = next(listed[name] for name in ("mtime", "LastModified", "last_modified", "created") if name in listed)
+    return stamp if isinstance(stamp, float) else stamp.timestamp()
+
+
 def write_table(path: UPath, table: pa.Table) -> None:
+    write_whole(path, as_parquet(table))
+
+
+def as_parquet(table: pa.Table) -> bytes:
     buffer = pa.BufferOutputStream()
     pq.write_table(table, buffer, compression="zstd", row_group_size=128 * 1024)
-    write_whole(path, buffer.getvalue().to_pybytes())
+    return buffer.getvalue().to_pybytes()
 
 
 def read_table(path: UPath, columns: Sequence[str] | None = None) -> pa.Table:

@@ -1,68 +1,70 @@
 """The Ray engine: Ray Data for shards of images, actors for categories, and tasks for the rest."""
 
-import logging
-import pickle
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import ray
-import ray.data
-from ray.util import ActorPool
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
-from mining.engine import Item, Placement, Result, single_threaded_maths
+from mining.engine import Item, Placement, Result, WorkersLost
 from mining.errors import InputError
 from mining.finetuning.team import Team
+from ray_jobs.actors import ActorPool
+from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
+from ray_jobs.resources import POLL_SECONDS, Request, requests, working_nodes
 
-_UNITS_A_GPU = 4  # a category's fit is far too small to fill one
-
-
-def _call(work: Callable[[Item], Result], index: int, item: Item) -> tuple[int, Result | InputError]:
-    """The user's mistakes come back as values, so that Ray does not wrap their message in a traceback."""
-    try:
-        with single_threaded_maths():
-            return index, work(item)
-    except InputError as error:
-        return index, error
+_TASKS_A_CORE = 4  # submitted ahead: no core idles, and an autoscaler sees the demand
+_NO_GPU = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}  # Ray lets work that asks for no GPU see them all
 
 
-class _ShardWorker:
-    def __init__(self, work: "list[ray.ObjectRef[Any]]") -> None:
-        self._work = ray.get(work[0])
-
-    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
-        return {"result": [pickle.dumps(_call(self._work, *pickle.loads(shard))) for shard in batch["shard"]]}
-
-
-class _UnitWorker:
-    def call(self, work: Callable[[Item], Result], index: int, item: Item) -> tuple[int, Result | InputError]:
-        return _call(work, index, item)
+@ray.remote(max_retries=ATTEMPTS - 1)
+def _task(work: SharedWork, index: int, item: Any) -> Outcome:
+    return work(index, item)
 
 
 class RayEngine:
     """Runs on the cluster that this process is connected to."""
 
+    distributed = True
+
     def __init__(self) -> None:
-        self._actors: list[Any] = []
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        self._actors = ActorPool()
 
     @property
     def workers(self) -> int:
-        return self._gpus or self._cpus
+        """Its GPUs, or else its cores."""
+        return max(int(ray.cluster_resources().get("GPU" if self._requests["shards"].gpus else "CPU", 0)), 1)
 
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], placement: Placement
     ) -> Iterator[tuple[int, Result]]:
+        from ray_jobs.shards import map_shards  # Ray Data takes seconds to import
+
         if placement != "actors":
             self.release()  # idle actors would hold the CPUs that this stage needs
-        run = {"shards": self._on_ray_data, "actors": self._on_actors, "tasks": self._on_tasks}[placement]
-        for index, result in run(ray.put(work), items):
-            if isinstance(result, InputError):
-                raise result
-            yield index, result
+        run: Any = {"shards": map_shards, "actors": self._actors.map, "tasks": self._map_tasks}[placement]
+        with closing(run(SharedWork.of(work), items, self._requests[placement])) as outcomes:
+            yield from map(_unless_error, outcomes)
+
+    def on_every_node(self, work: Callable[[], Result]) -> list[Result]:
+        self.release()
+        shared, request, calls = SharedWork.of(lambda _: work()), self._requests["actors"], []
+        for node in working_nodes():
+            options = request.options if request.room_on(node) else self._task_options
+            pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            calls.append(_task.options(**options, scheduling_strategy=pinned).remote(shared, 0, None))
+        results = []
+        for call in calls:
+            try:
+                results.append(_unless_error(ray.get(call))[1])
+            except ray.exceptions.RayError as error:
+                if not is_loss(error):  # a node that has left needs no check
+                    raise InputError(f"A node cannot run Fieldmark: {str(error).strip().splitlines()[-1]}") from error
+        return results
 
     def train(self, work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
         from ray_jobs.train import train  # Ray Train takes seconds to import
@@ -71,43 +73,46 @@ class RayEngine:
         return train(work, workers, folder, note)
 
     def release(self) -> None:
-        while self._actors:
-            ray.kill(self._actors.pop())
+        self._actors.release()
+
+    @cached_property
+    def _requests(self) -> dict[Placement, Request]:
+        return requests()
 
     @property
-    def _cpus(self) -> int:
-        return max(int(ray.cluster_resources().get("CPU", 0)), 1)
+    def _task_options(self) -> dict[str, Any]:
+        return self._requests["tasks"].options | ({"runtime_env": _NO_GPU} if self._requests["shards"].gpus else {})
 
-    @property
-    def _gpus(self) -> int:
-        return int(ray.cluster_resources().get("GPU", 0))
+    def _map_tasks(self, work: SharedWork, items: Sequence[Any], request: Request) -> Iterator[Outcome]:
+        task, waiting = _task.options(**self._task_options), enumerate(items)
+        running: dict[Any, int] = {}
+        lost: list[int] = []
+        ahead = _TASKS_A_CORE * max(request.room(), 1)
+        try:
+            while True:
+                running |= {task.remote(work, *job): job[0] for job in islice(waiting, max(ahead - len(running), 0))}
+                if not running:
+                    break
+                done, _ = ray.wait(list(running), timeout=POLL_SECONDS)
+                if not done:
+                    request.await_room()
+                    ahead = _TASKS_A_CORE * max(request.room(), 1)
+                for call in done:
+                    index = running.pop(call)
+                    try:
+                        yield ray.get(call)
+                    except ray.exceptions.RayError as error:
+                        if not is_loss(error):
+                            raise
+                        lost.append(index)
+        finally:
+            for call in running:
+                ray.cancel(call)
+        if lost:
+            raise WorkersLost(lost)
 
-    def _on_ray_data(self, work: "ray.ObjectRef[Any]", shards: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        rows = [{"shard": pickle.dumps(numbered)} for numbered in enumerate(shards)]
-        pool_size = min(self.workers, len(rows))
-        results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
-            _ShardWorker,  # type: ignore[arg-type]
-            fn_constructor_args=([work],),
-            batch_size=None,
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=pool_size, initial_size=pool_size),
-            num_cpus=1,
-            num_gpus=1 if self._gpus else 0,
-        )
-        for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-            yield from map(pickle.loads, batch["result"])
 
-    def _on_actors(self, work: "ray.ObjectRef[Any]", units: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """The pool outlives the call, since an actor takes seconds to import torch."""
-        size = min(len(units), self._cpus, self._gpus * _UNITS_A_GPU or self._cpus)
-        # A finite number of retries runs out before Ray declares a lost node dead.
-        worker = ray.remote(
-            num_cpus=1, num_gpus=1 / _UNITS_A_GPU if self._gpus else 0, max_restarts=3, max_task_retries=-1
-        )(_UnitWorker)
-        self._actors += [worker.remote() for _ in range(size - len(self._actors))]
-        return ActorPool(self._actors).map_unordered(
-            lambda actor, numbered: actor.call.remote(work, *numbered), list(enumerate(units))
-        )
-
-    def _on_tasks(self, work: "ray.ObjectRef[Any]", units: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        task = ray.remote(num_cpus=1)(_call)
-        return ray.util.as_completed([task.remote(work, index, unit) for index, unit in enumerate(units)])
+def _unless_error(outcome: Outcome) -> Outcome:
+    if isinstance(outcome[1], InputError | OSError):
+        raise outcome[1]
+    return outcome

@@ -18,6 +18,7 @@ from mining.features.embedder import ImageFile
 from mining.names import some
 from mining.progress import Progress
 from mining.settings import parse_options
+from mining.stages.preflight import check_source
 from mining.stages.scanning import ScanRow, find_hits
 
 Location = str | os.PathLike[str]
@@ -54,6 +55,7 @@ def find_in(
     collection = read_collection(source, parse_options(SourceOptions, source_options or {}, "source"))
     for note in collection.notes:
         runner.progress.note(note)
+    runner = check_source(collection, runner)
     paths = collection.images["path"].to_pylist()
     shards = runner.shards([ScanRow(row, ImageFile(collection.root, path), (), True) for row, path in enumerate(paths)])
     images, occurrences = IMAGES.empty_table(), [OCCURRENCES.empty_table()]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,7 +12,9 @@ from upath import UPath
 from mining.catalog.layout import check_format
 from mining.catalog.schema import CATALOG_MARKER, FORMAT_VERSION, RUN_MARKER, RUNS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
-from mining.storage import is_local, write_whole
+from mining.storage import is_local, last_modified, remove_folder, write_whole
+
+_ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def check_destination(catalog: UPath) -> None:
@@ -31,18 +34,30 @@ def check_destination(catalog: UPath) -> None:
 def staging_folder(catalog: UPath) -> Iterator[UPath]:
     """A place inside the catalog, on the same file system, that readers ignore. It is removed at the end."""
     check_destination(catalog)
-    folder = catalog / STAGING_FOLDER / uuid.uuid4().hex
+    folder, is_new = catalog / STAGING_FOLDER / uuid.uuid4().hex, not catalog.exists()
     try:
         write_whole(folder / "started", b"")
     except OSError as error:
         raise InputError(f"Cannot write to {catalog}: {error.strerror or error}.") from error
     try:
+        _remove_abandoned(folder.parent)
         yield folder
     finally:
+        remove_folder(folder)
+        if is_local(catalog):
+            with contextlib.suppress(OSError):
+                folder.fs.rmdir(folder.parent.path)  # fails, as it should, while another job is staging
+                if is_new:
+                    catalog.fs.rmdir(catalog.path)  # likewise unless the job failed before it published anything
+
+
+def _remove_abandoned(staging: UPath) -> None:
+    """What jobs left that were killed and never run again."""
+    for folder in staging.iterdir():
         with contextlib.suppress(OSError):
-            folder.fs.rm(folder.path, recursive=True)
-            folder.parent.fs.rmdir(folder.parent.path)  # fails, as it should, while another job is staging
-            catalog.fs.rmdir(catalog.path)  # likewise unless the job failed before it published anything
+            changes = map(last_modified, folder.fs.find(folder.path, detail=True).values())
+            if time.time() - max(changes, default=time.time()) > _ABANDONED_SECONDS:
+                remove_folder(folder)
 
 
 def publish(staged: UPath, catalog: UPath, run_id: str, finished: datetime | None = None) -> None:

@@ -41,7 +41,10 @@ class Backbone:
 
     @property
     def cache_key(self) -> str:
-        return digest(self.identity, str(inference_dtype()))
+        return self.key_at(str(inference_dtype()))
+
+    def key_at(self, precision: str) -> str:
+        return digest(self.identity, precision)
 
     def extractor(self) -> Extractor:
         with _loading:

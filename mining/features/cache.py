@@ -10,7 +10,7 @@ import safetensors.numpy
 from upath import UPath
 
 from mining.errors import InputError
-from mining.storage import absolute, is_local, write_whole
+from mining.storage import absolute, is_local, last_modified, write_whole
 
 DEFAULT_GIGABYTES = 10.0
 _SUFFIX = ".features"
@@ -74,7 +74,7 @@ class FeatureCache:
         """Evict until `wanted_bytes` fit in the budget, and say whether they do."""
         filesystem = self.folder.fs
         found = filesystem.find(self.folder.path, detail=True)
-        entries = sorted((_last_used(f), f["size"], name) for name, f in found.items() if name.endswith(_SUFFIX))
+        entries = sorted((last_modified(f), f["size"], name) for name, f in found.items() if name.endswith(_SUFFIX))
         excess = sum(size for _, size, _ in entries) + wanted_bytes - self.budget_bytes
         for last_used, size, name in entries:
             if excess <= 0 or last_used >= self.opened:
@@ -86,7 +86,3 @@ class FeatureCache:
 
     def _path(self, key: str) -> UPath:
         return self.folder / key[:2] / f"{key}{_SUFFIX}"
-
-
-def _last_used(file: dict) -> float:
-    return file["mtime"] if "mtime" in file else file["LastModified"].timestamp()

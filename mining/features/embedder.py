@@ -1,13 +1,15 @@
 """From image files to features, through the cache."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from joblib import cpu_count
 
 from mining.collection import UnreadableImage, content_hash, decode, perceptual_hash, read_image_bytes, resize_square
@@ -16,8 +18,10 @@ from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.device import best_device
 from mining.features.maps import Features
+from mining.storage import is_local
 
 _LARGEST_ZOOM = 8  # bounds the resolution at which a tiny crop is decoded
+_REQUESTS_AT_ONCE = 8
 
 
 class ImageFile(NamedTuple):
@@ -61,6 +65,11 @@ class Embedder:
 
     backbone: Backbone
     cache: FeatureCache
+    precision: str | None = None  # of the workers that embed, so that those without a GPU find their features
+
+    @cached_property
+    def features_key(self) -> str:
+        return self.backbone.key_at(self.precision) if self.precision else self.backbone.cache_key
 
     def embed(
         self, files: Sequence[ImageFile], views: Sequence[View] | None = None
@@ -68,13 +77,14 @@ class Embedder:
         """Facts for every file, and features for the readable ones (None if none is). Views share one `side`."""
         items: list[_Item] = []
         waiting: list[_Item] = []
-        # One core cannot decode fast enough to feed a GPU. On a CPU, the other cores are busy with their own shards.
-        apply = _decoding_pool().map if best_device().type == "cuda" else map
+        # Threads feed a GPU, and wait for an object store. Otherwise the other cores are busy with their own shards.
+        remote = not is_local(self.cache.folder) or any("://" in file.root for file in files[:1])
+        apply = _opening_pool(remote).map if remote or best_device().type == "cuda" else map
         for item in apply(self._open, files, views or [View()] * len(files)):
             items.append(item)
             if item.pixels is not None:
                 waiting.append(item)
-                if len(waiting) == self.backbone.extractor().batch_size:
+                if len(waiting) >= self.backbone.extractor().batch_size:
                     self._embed_batch(waiting)
                     waiting = []
         if waiting:
@@ -99,7 +109,7 @@ class Embedder:
         try:
             data = b"" if file.content_hash else read_image_bytes(file.root, file.path)
             content = file.content_hash or content_hash(data)
-            key = hashlib.sha256(repr((self.backbone.cache_key, content, tuple(view))).encode()).hexdigest()[:40]
+            key = hashlib.sha256(repr((self.features_key, content, tuple(view))).encode()).hexdigest()[:40]
             if (stored := self.cache.get(key)) is not None:
                 width, height = stored["size"].tolist()
                 facts = ImageFacts("ok", width, height, content, stored["perceptual_hash"].tobytes())
@@ -112,7 +122,7 @@ class Embedder:
         return _Item(ImageFacts("ok", width, height, content, perceptual_hash(pixels)), key, pixels)
 
     def _embed_batch(self, items: list[_Item]) -> None:
-        features = self.backbone.extractor()(np.stack([item.pixels for item in items]))  # type: ignore[misc]
+        features = self._extract(np.stack([item.pixels for item in items]))  # type: ignore[misc]
         for index, item in enumerate(items):
             item.pixels, item.features = None, features[index : index + 1]
             self.cache.put(
@@ -124,6 +134,29 @@ class Embedder:
                     "perceptual_hash": np.frombuffer(item.facts.perceptual_hash or b"", np.uint8),
                 },
             )
+
+    def _extract(self, pixels: np.ndarray) -> Features:
+        """A batch that the GPU has no memory for is halved, now and from now on."""
+        extractor = self.backbone.extractor()
+        try:
+            return extractor(pixels)
+        except torch.OutOfMemoryError:
+            if len(pixels) == 1:
+                raise InputError(
+                    "The GPU has too little free memory for one image. Choose a smaller --image-size or backbone."
+                ) from None
+        # Outside the handler, whose traceback holds the failed batch's memory.
+        half = (len(pixels) + 1) // 2
+        extractor.batch_size = min(extractor.batch_size, half)
+        return Features.concatenate([self._extract(pixels[:half]), self._extract(pixels[half:])])
+
+
+def current_hash(file: ImageFile) -> str | None:
+    """Of what the file holds now, if it can be read."""
+    try:
+        return content_hash(read_image_bytes(file.root, file.path))
+    except UnreadableImage:
+        return None
 
 
 def render(data: bytes, view: View, side: int) -> tuple[np.ndarray, int, int]:
@@ -140,5 +173,6 @@ def render(data: bytes, view: View, side: int) -> tuple[np.ndarray, int, int]:
 
 
 @cache
-def _decoding_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cpu_count())
+def _opening_pool(remote: bool) -> ThreadPoolExecutor:
+    cores = int(os.environ.get("OMP_NUM_THREADS") or cpu_count())  # Ray sets it to a worker's share of the node
+    return ThreadPoolExecutor(max(cores, _REQUESTS_AT_ONCE) if remote else cores)

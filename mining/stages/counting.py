@@ -12,8 +12,9 @@ from mining.stages.scanning import Scan
 
 def counted_images(listing: Listing, scan: Scan) -> np.ndarray:
     """Readable, held out, not a copy of a fit image, and one for each group or set of copies in a category."""
-    readable = np.flatnonzero(pc.equal(scan.facts["status"], "ok").to_numpy())
-    copies = copy_sets(*(scan.facts[name].take(readable).to_pylist() for name in ("perceptual_hash", "width")))
+    is_ok = pc.equal(scan.facts["status"], "ok")
+    readable = np.flatnonzero(is_ok.to_numpy())
+    copies = copy_sets(*(scan.facts[name].filter(is_ok).to_pylist() for name in ("perceptual_hash", "width")))
     held_out = listing.held_out[readable]
     unseen = held_out & ~np.isin(copies, copies[~held_out])
     rows = readable[unseen]

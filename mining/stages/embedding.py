@@ -25,7 +25,7 @@ class Samples:
     collection: Sample  # for `prepare`, and for collection-wide units
     reference: Sample
     by_category: dict[str, Sample]
-    shares: dict[str | None, float]
+    shares: dict[str, float]
     left_out: dict[str, str]  # the categories that cannot be mined, and why
 
 
@@ -64,7 +64,7 @@ def embed_samples(
         reasons = some((f"{name} ({why})" for name, why in left_out.items()), 3)
         raise InputError(f"No category can be mined: {reasons}. Add images, or try --against or --method upm.")
     mined = {name: own[name] for name in own if name not in left_out}
-    return Samples(collection, reference, mined, {name: listing.share(name, fit) for name in mined}, left_out)
+    return Samples(collection, reference, mined, listing.shares(fit), left_out)
 
 
 def _embed(embedder: Embedder, files: Sequence[ImageFile]) -> list[ImageFacts]:

@@ -1,22 +1,48 @@
 """Stage 3: miners turn the samples into detectors. They never see a `held_out` image."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from mining.digests import seed_for
+from mining.digests import digest, seed_for
 from mining.engine import Runner
+from mining.errors import Failure
+from mining.features.maps import Features
 from mining.miners.base import Arrays, Miner, Sample, Task, Unit, concatenate, pattern_count
 from mining.miners.model import Model
 from mining.selection import Selection, select
 from mining.stages.embedding import Samples
+from mining.stages.resuming import Checkpoints, Piece, arrays_digest
 
 
 @dataclass(frozen=True)
 class Fitted:
     model: Model
     findings: list[dict[str, Any]]  # for each pattern, what the fit images showed: columns of the patterns table
+    failures: dict[str | None, Failure]  # by category
+    all_failed: bool
+
+
+@dataclass(frozen=True)
+class _Part(Sample):
+    """Takes its features from the whole sample, which a worker loads once for all categories."""
+
+    whole: Sample
+    images: list[int]
+
+    @cached_property
+    def features(self) -> Features:
+        return self.whole.features if len(self) == len(self.whole) else self.whole.features[self.images]
+
+
+@dataclass(frozen=True)
+class _Job:
+    unit: Unit
+    own: Sample
+    share: float
+    parts: Sequence[Arrays] = ()  # the results of the category's units, if it has several
 
 
 @dataclass(frozen=True)
@@ -27,54 +53,86 @@ class _Bench:
     miner: Miner[Any]
     shared: Arrays
     reference: Sample
-    shares: dict[str | None, float]
     seed: int
+    checkpoints: Checkpoints
 
-    def task(self, unit: Unit, own: Sample) -> Task:
+    def fit_unit(self, job: _Job) -> Arrays:
+        return self._resumed("unit", job, lambda: (self.miner.fit(self._task(job)), None))[0]
+
+    def finish(self, job: _Job) -> Selection:
+        return Selection(*self._resumed("category", job, partial(self._select, job)))
+
+    def _select(self, job: _Job) -> Piece:
+        task = self._task(job)
+        candidates = self.miner.combine(task, list(job.parts) or [self.miner.fit(task)])
+        if self.miner.collection_wide:
+            return candidates, [{} for _ in range(pattern_count(candidates))]
+        chosen = select(self.miner, task, candidates)
+        return chosen.detectors, chosen.findings
+
+    def _task(self, job: _Job) -> Task:
+        unit = job.unit
         outside = [
             image
             for image, categories in enumerate(self.reference.categories)
             if unit.category is not None and unit.category not in categories
         ]
+        others = self.reference.subset(outside)
+        reference = _Part(others.files, others.categories, others.embedder, self.reference, outside)
         seed = seed_for(self.seed, self.method, unit.category, unit.fold)
-        share = self.shares.get(unit.category, 1.0)
         # A fresh `own`, so that the features that it loads are freed with the task.
-        return Task(unit, replace(own), self.reference.subset(outside), share, self.shared, seed)
+        return Task(unit, replace(job.own), reference, job.share, self.shared, seed)
+
+    def _resumed(self, step: str, job: _Job, make: Callable[[], Piece]) -> Piece:
+        return self.checkpoints.also_from(step, job.unit.category, job.unit.fold, job.share, _key(job.own)).piece(make)
 
 
-def fit(method: str, miner: Miner[Any], samples: Samples, seed: int, runner: Runner) -> Fitted:
+def fit(
+    method: str, miner: Miner[Any], samples: Samples, seed: int, checkpoints: Checkpoints, runner: Runner
+) -> Fitted:
     own: dict[Any, Sample] = {None: samples.collection} if miner.collection_wide else dict(samples.by_category)
-    prepare = partial(_prepare, miner, seed_for(seed, method))
-    [(_, shared)] = runner.engine.map(prepare, [samples.collection], miner.placement)
-    bench = _Bench(method, miner, shared, samples.reference, samples.shares, seed)
+    checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), seed)
+    prepare = partial(_prepare, miner, seed_for(seed, method), checkpoints)
+    [shared] = runner.map(f"prepare {method}", prepare, [samples.collection], miner.placement, "samples")
+    checkpoints = checkpoints.also_from(arrays_digest(shared), _key(samples.reference))
+    bench = _Bench(method, miner, shared, replace(samples.reference), seed, checkpoints)
+
+    def job(unit: Unit, parts: Sequence[Arrays] = ()) -> _Job:
+        return _Job(unit, own[unit.category], 1.0 if unit.category is None else samples.shares[unit.category], parts)
 
     # A category of one unit is fitted where it is finished, which saves loading its features twice.
-    split = [(unit, own[name]) for name in own if len(units := miner.units(name)) > 1 for unit in units]
-    results = runner.map(f"fit {method}", partial(_fit_unit, bench), split, miner.placement)
-    parts = defaultdict(list)
-    for (unit, _), result in zip(split, results, strict=True):
-        parts[unit.category].append(result)
+    split = [job(unit) for name in own if len(units := miner.units(name)) > 1 for unit in units]
+    results = runner.map(f"fit {method}", partial(_attempt, bench.fit_unit), split, miner.placement, if_lost=Failure.of)
+    parts, failures = defaultdict(list), {}
+    for done, result in zip(split, results, strict=True):
+        if isinstance(result, Failure):
+            failures[done.unit.category] = result
+        parts[done.unit.category].append(result)
 
     title = f"{'combine' if split else 'fit'} {method}"
-    jobs = [(name, sample, parts[name]) for name, sample in own.items()]
-    selections = runner.map(title, partial(_finish, bench), jobs, "actors", "categories")
-    categories = [name for name, chosen in zip(own, selections, strict=True) for _ in chosen.findings]
-    model = Model(miner, shared, concatenate([chosen.detectors for chosen in selections]), categories)
-    return Fitted(model, [finding for chosen in selections for finding in chosen.findings])
+    jobs = [job(Unit(name), parts[name]) for name in own if name not in failures]
+    results = runner.map(title, partial(_attempt, bench.finish), jobs, "actors", "categories", Failure.of)
+    outcomes = {done.unit.category: result for done, result in zip(jobs, results, strict=True)}
+    failures |= {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Failure)}
+    chosen = {name: outcome for name, outcome in outcomes.items() if name not in failures}
+
+    categories = [name for name, selection in chosen.items() for _ in selection.findings]
+    model = Model(miner, shared, concatenate([selection.detectors for selection in chosen.values()]), categories)
+    findings = [finding for selection in chosen.values() for finding in selection.findings]
+    return Fitted(model, findings, failures, all_failed=not chosen)
 
 
-def _prepare(miner: Miner[Any], seed: int, sample: Sample) -> Arrays:
-    return miner.prepare(replace(sample), seed)
+def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> Arrays:
+    return checkpoints.also_from("prepare", _key(sample)).piece(lambda: (miner.prepare(replace(sample), seed), None))[0]
 
 
-def _fit_unit(bench: _Bench, job: tuple[Unit, Sample]) -> Arrays:
-    return bench.miner.fit(bench.task(*job))
+def _attempt(step: Callable[[_Job], Any], job: _Job) -> Any:
+    """The step's result or a `Failure`: one category must not cost the others theirs."""
+    try:
+        return step(job)
+    except Exception as error:
+        return Failure.of(error)
 
 
-def _finish(bench: _Bench, job: tuple[str | None, Sample, list[Arrays]]) -> Selection:
-    category, own, parts = job
-    task = bench.task(Unit(category), own)
-    candidates = bench.miner.combine(task, parts or [bench.miner.fit(task)])
-    if bench.miner.collection_wide:
-        return Selection(candidates, [{} for _ in range(pattern_count(candidates))])
-    return select(bench.miner, task, candidates)
+def _key(sample: Sample) -> str:
+    return digest([file.content_hash for file in sample.files], sample.categories)

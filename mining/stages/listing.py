@@ -60,19 +60,25 @@ class Listing:
         """Samples take the lowest first. It depends on the path alone, so that they are stable as images are added."""
         return np.fromiter(map(seed_for, self.images["path"].to_pylist()), np.int64, len(self.images))
 
-    def share(self, category: str, among: np.ndarray) -> float:
-        """The category's share of those rows in the mask `among` that are in it or compared with it."""
-        members = self.members[category][among[self.members[category]]]
-        others = np.count_nonzero(among & self.may_be_reference) - np.count_nonzero(self.may_be_reference[members])
-        return len(members) / max(len(members) + others, 1)
+    @property
+    def sources(self) -> list[Collection]:
+        return [self.collection] if self.other is None else [self.collection, self.other]
+
+    def shares(self, among: np.ndarray) -> dict[str, float]:
+        """Each category's share of those rows in the mask `among` that are in it or compared with it."""
+        compared, shares = np.count_nonzero(among & self.may_be_reference), {}
+        for category, rows in self.members.items():
+            members = rows[among[rows]]
+            others = compared - np.count_nonzero(self.may_be_reference[members])
+            shares[category] = float(len(members) / max(len(members) + others, 1))
+        return shares
 
     def first(self, rows: np.ndarray, count: int | None = None) -> np.ndarray:
         return rows[np.argsort(self.priority[rows], kind="stable")[:count]]
 
     def files(self, rows: Sequence[int] | np.ndarray) -> list[ImageFile]:
-        roots = self.collection.root, (self.other or self.collection).root
         chosen = self.images.select(["is_reference", "path"]).take(np.asarray(rows, np.int64))
-        return [ImageFile(roots[is_other], path) for is_other, path in zip(*chosen.to_pydict().values(), strict=True)]
+        return image_files([source.root for source in self.sources], chosen)
 
     def categories_of(self, rows: Sequence[int] | np.ndarray) -> list[list[str]]:
         return self.images["categories"].take(np.asarray(rows, np.int64)).to_pylist()
@@ -90,6 +96,12 @@ class Listing:
                 f"{source} has only one category, {names[0]!r}, so there is nothing to tell it from. "
                 "Name other images with --against SOURCE, or use --method upm, which needs no labels."
             )
+
+
+def image_files(roots: Sequence[str], images: pa.Table) -> list[ImageFile]:
+    """`roots` are those of `Listing.sources`."""
+    rows = zip(images["is_reference"].to_pylist(), images["path"].to_pylist(), strict=True)
+    return [ImageFile(roots[is_other], path) for is_other, path in rows]
 
 
 def list_images(collection: Collection, categories: Sequence[str], against: str | None) -> Listing:

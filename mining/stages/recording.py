@@ -16,6 +16,7 @@ from mining.digests import digest
 from mining.features.backbone import Backbone
 from mining.miners.model import Model
 from mining.settings import Settings
+from mining.stages.fitting import Fitted
 from mining.stages.listing import Listing
 from mining.stages.scanning import Scan
 from mining.storage import write_table
@@ -34,21 +35,22 @@ class Record:
     settings: Settings
     backbone: Backbone
 
-    def run_id(self, method: str, model: Model) -> str:
-        settings = self._settings_of(method, model).model_dump(exclude={"backbone"})
-        asked = self.listing.against, self.listing.categories
+    def run_id(self, method: str, fitted: Fitted) -> str:
+        settings = self._settings_of(method, fitted.model).model_dump(exclude={"backbone"})
+        asked = self.listing.against, self._categories(fitted)
         return digest(self._images_digest, method, settings, asked, self.backbone.identity, version("fieldmark"))
 
     def write(
         self,
         folder: UPath,
         method: str,
-        model: Model,
+        fitted: Fitted,
         patterns: pa.Table,
         notes: dict[str, str],
         seconds: dict[str, float],
     ) -> None:
-        run_id, collection, other = self.run_id(method, model), self.listing.collection, self.listing.other
+        run_id, collection, other = self.run_id(method, fitted), self.listing.collection, self.listing.other
+        model = fitted.model
         run = {
             "run_id": run_id,
             "source": collection.source,
@@ -56,7 +58,7 @@ class Record:
             "format": collection.format,
             "category_ids": json.dumps(collection.category_ids),
             "method": method,
-            "categories": [] if model.miner.collection_wide else self.listing.categories,
+            "categories": [] if model.miner.collection_wide else self._categories(fitted),
             "reference": self.listing.against,
             "reference_root": other.root if other else None,
             "settings": self._settings_of(method, model).model_dump_json(),
@@ -71,6 +73,10 @@ class Record:
         write_table(folder / schema.IMAGES_FILE, images.select(schema.IMAGES.names).cast(schema.IMAGES))
         write_table(folder / schema.PATTERNS_FILE, patterns)
         save_model(model, folder)
+
+    def _categories(self, fitted: Fitted) -> list[str]:
+        """Without those that failed, so that the run that mends them is another one."""
+        return [name for name in self.listing.categories if name not in fitted.failures]
 
     def _settings_of(self, method: str, model: Model) -> Settings:
         """With the method's defaults spelt out, so that the run means the same if they change."""

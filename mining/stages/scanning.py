@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from upath import UPath
 
 from mining.catalog.schema import FACTS, HEAT
+from mining.digests import digest
 from mining.engine import BATCH, Runner, chunks
-from mining.features.embedder import Embedder, ImageFacts, ImageFile
+from mining.features.embedder import Embedder, ImageFacts, ImageFile, current_hash
 from mining.features.maps import Features
-from mining.miners.base import take
+from mining.miners.base import Arrays, take
 from mining.miners.model import Model
 from mining.stages.examples import heat_maps
-from mining.stages.listing import Listing
-from mining.storage import write_table
+from mining.stages.listing import Listing, image_files
+from mining.stages.resuming import Checkpoints, Piece, arrays_digest
+from mining.storage import as_parquet, write_whole
 
 HITS = pa.schema(
     [("pattern", pa.int32()), ("row", pa.int64())]
@@ -50,16 +53,30 @@ class Scan:
 
 
 def scan(
-    listing: Listing, models: dict[str, Model], panel_size: int, embedder: Embedder, folder: UPath, runner: Runner
+    listing: Listing,
+    models: dict[str, Model],
+    panel_size: int,
+    embedder: Embedder,
+    folder: UPath,
+    checkpoints: Checkpoints,
+    runner: Runner,
 ) -> Scan:
     everything = np.arange(len(listing.images))
     in_panel = np.zeros(len(everything), bool)
     in_panel[listing.first(everything[listing.held_out & listing.may_be_reference], panel_size)] = True
-    columns = everything.tolist(), listing.files(everything), listing.categories_of(everything), in_panel.tolist()
-    shards = runner.shards([ScanRow(*fields) for fields in zip(*columns, listing.held_out.tolist(), strict=True)])
-    facts = runner.map("scan", partial(_scan_shard, models, embedder, folder), shards, "shards")
-    hit_files = {method: [_hit_file(folder, method, shard) for shard in shards] for method in models}
-    return Scan(pa.concat_tables(facts).combine_chunks(), in_panel, hit_files)
+    columns = {name: listing.images[name] for name in ("is_reference", "path", "categories")}
+    images = pa.table(columns | {"row": everything, "meets_all": in_panel, "keeps_heat": listing.held_out})
+    ranges = runner.shards(range(len(images)))
+    shards = [images.take(np.asarray(rows)) for rows in ranges]  # a slice would be pickled with the whole table
+
+    checkpoints = checkpoints.also_from("scan", {method: _model_digest(model) for method, model in models.items()})
+    scanner = _Scanner(models, embedder, [source.root for source in listing.sources], folder, checkpoints)
+    facts = runner.map("scan", scanner, shards, "shards")
+    hit_files = {
+        method: [HitFile(scanner.hit_path(method, rows[0]), rows[0], rows[-1] + 1) for rows in ranges]
+        for method in models
+    }
+    return Scan(pa.concat_tables(facts), in_panel, hit_files)
 
 
 def find_hits(
@@ -82,15 +99,49 @@ def find_hits(
     return [facts[row.row] for row in rows], {name: pa.concat_tables(tables) for name, tables in hits.items()}
 
 
-def _scan_shard(models: dict[str, Model], embedder: Embedder, folder: UPath, rows: Sequence[ScanRow]) -> pa.Table:
-    facts, hits = find_hits(models, embedder, rows)
-    for method, table in hits.items():
-        write_table(_hit_file(folder, method, rows).path, table)
-    return pa.Table.from_pylist([fact._asdict() for fact in facts], FACTS)
+@dataclass(frozen=True)
+class _Scanner:
+    models: dict[str, Model]
+    embedder: Embedder
+    roots: list[str]
+    folder: UPath
+    checkpoints: Checkpoints
+
+    def __call__(self, shard: pa.Table) -> pa.Table:
+        numbers, *rest = shard.select(["row", "categories", "meets_all", "keeps_heat"]).to_pydict().values()
+        rows = [ScanRow(*fields) for fields in zip(numbers, image_files(self.roots, shard), *rest, strict=True)]
+        files, _ = self.checkpoints.also_from(rows).piece(partial(self._scan, rows), partial(self._unchanged, rows))
+        for method in self.models:
+            write_whole(self.hit_path(method, rows[0].row), files[method].tobytes())
+        return _facts(files)
+
+    def hit_path(self, method: str, first_row: int) -> UPath:
+        return self.folder / f"{method}-{first_row}.parquet"
+
+    def _scan(self, rows: Sequence[ScanRow]) -> Piece:
+        """Parquet files: the facts, and each method's hits."""
+        facts, hits = find_hits(self.models, self.embedder, rows)
+        tables = hits | {"facts": pa.Table.from_pylist([fact._asdict() for fact in facts], FACTS)}
+        return {name: np.frombuffer(as_parquet(table), np.uint8) for name, table in tables.items()}, None
+
+    def _unchanged(self, rows: Sequence[ScanRow], piece: Piece) -> bool:
+        """Readable images are only hashed. The others may have been mended."""
+        for row, fact in zip(rows, _facts(piece[0]).to_pylist(), strict=True):
+            if fact["status"] == "ok":
+                if current_hash(row.file) != fact["content_hash"]:
+                    return False
+            elif self.embedder.facts([row.file])[0].status != fact["status"]:
+                return False
+        return True
 
 
-def _hit_file(folder: UPath, method: str, rows: Sequence[ScanRow]) -> HitFile:
-    return HitFile(folder / f"{method}-{rows[0].row}.parquet", rows[0].row, rows[-1].row + 1)
+def _facts(files: Arrays) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(files["facts"])).read(use_threads=False)
+
+
+def _model_digest(model: Model) -> str:
+    options = model.miner.options.model_dump(mode="json")
+    return digest(options, arrays_digest(model.shared), arrays_digest(model.detectors), model.categories)
 
 
 def _hits(model: Model, rows: Sequence[ScanRow], features: Features, sizes: np.ndarray) -> pa.Table:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,12 +52,12 @@ def score(
     categories = fitted.model.categories
     pattern_ids = [digest(run_id, index)[:12] for index in range(len(categories))]
     parts = _parts(listing, scan, scan.hit_files[method], counted, folder)
-    results = runner.engine.map(partial(_write_and_tally, pattern_ids, categories), parts, "tasks")
-    tallies, examples = zip(*(result for _, result in results), strict=True)
+    work = partial(_write_and_tally, pattern_ids, categories)
+    tallies, examples = zip(*runner.map(f"score {method}", work, parts, "tasks", "parts"), strict=True)
     hits, other_hits = np.sum(tallies, axis=0)
     write_table(folder / EXAMPLES_FILE, choose_examples(pa.concat_tables(examples)))
 
-    sizes = {name: _sizes(listing, scan, counted, name) for name in set(categories)}
+    sizes = _sizes(listing, scan, counted)
     images, others, share = np.array([sizes[name] for name in categories], float).reshape(-1, 3).T
     wide = np.array([name is None for name in categories], bool)
     frequency, other_rate = statistics.rate(hits, images), statistics.rate(other_hits, others)
@@ -98,14 +98,15 @@ def _described(run_id: str, method: str, fitted: Fitted, pattern_ids: list[str])
     return rows
 
 
-def _sizes(listing: Listing, scan: Scan, counted: np.ndarray, category: str | None) -> tuple[int, int, float]:
-    """Counted images in the category, those of the panel outside it, and the category's share of all compared."""
-    if category is None:
-        return np.count_nonzero(counted & ~listing.images["is_reference"].to_numpy()), 0, np.nan
-    members = listing.members[category]
-    members = members[counted[members]]
-    others = np.count_nonzero(counted & scan.in_panel) - np.count_nonzero(scan.in_panel[members])
-    return len(members), others, listing.share(category, counted)
+def _sizes(listing: Listing, scan: Scan, counted: np.ndarray) -> dict[str | None, tuple[float, float, float]]:
+    """Counted images in each category, those of the panel outside it, and the category's share of all compared."""
+    panel, shares = np.count_nonzero(counted & scan.in_panel), listing.shares(counted)
+    everywhere = np.count_nonzero(counted & ~listing.images["is_reference"].to_numpy())
+    sizes: dict[str | None, tuple[Any, Any, float]] = {None: (everywhere, 0, np.nan)}
+    for category, rows in listing.members.items():
+        members = rows[counted[rows]]
+        sizes[category] = len(members), panel - np.count_nonzero(scan.in_panel[members]), shares[category]
+    return sizes
 
 
 def _too_few(

@@ -1,14 +1,20 @@
 """`mine`."""
 
 import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 import mining
+from mining.errors import CategoriesFailed
 from mining.miners import REGISTRY
 from mining.settings import DEFAULT_BACKBONE, DEFAULT_METHOD
 from ray_jobs.cli import options
+
+PARTLY_PUBLISHED = 3  # the exit status; 1 is an error and 2 a wrong command line
 
 
 def mine(
@@ -43,7 +49,7 @@ def mine(
     from ray_jobs.cli.summary import print_summary
     from ray_jobs.connect import open_engine
 
-    with open_engine(engine, address) as chosen:
+    with _summary_of_a_partial_job(), open_engine(engine, address) as chosen:
         catalog = mining.mine(
             source,
             out,
@@ -67,3 +73,17 @@ def mine(
     quoted = shlex.quote(out)
     print(f"\nNext:\n  fieldmark report {quoted} --out {shlex.quote(out.rstrip('/') + '-report')}")
     print(f"  fieldmark patterns {quoted} --top 3")
+
+
+@contextmanager
+def _summary_of_a_partial_job() -> Iterator[None]:
+    from ray_jobs.cli.summary import print_summary
+
+    try:
+        yield
+    except CategoriesFailed as failed:
+        if failed.catalog is None:
+            raise
+        print_summary(failed.catalog)
+        print(f"Error: {failed}", file=sys.stderr)
+        raise Exit(PARTLY_PUBLISHED) from None

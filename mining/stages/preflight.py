@@ -1,0 +1,111 @@
+"""Before any work: every node reads the same source, and writes where the driver reads."""
+
+import contextlib
+import socket
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib.metadata import version
+from itertools import islice
+
+from upath import UPath
+
+from mining.collection import Collection
+from mining.engine import Runner
+from mining.errors import InputError
+from mining.features.backbone import SIFT
+from mining.features.device import inference_dtype
+from mining.features.embedder import Embedder, ImageFile, current_hash
+from mining.storage import write_whole
+
+_FILES_TRIED = 20
+_ADVICE = "Use a path that every node mounts, or an object store's URI with its credentials on every node."
+
+
+@dataclass(frozen=True)
+class _Access:
+    """What the driver has, and a node must have too."""
+
+    version: str
+    files: tuple[ImageFile, ...]
+    marker: UPath | None = None
+
+    @cache  # noqa: B019 (once a process and job)
+    def check(self) -> None:
+        node = f"The node {socket.gethostname()}"
+        if version("fieldmark") != self.version:
+            raise InputError(f"{node} has Fieldmark {version('fieldmark')}, and the driver has {self.version}.")
+        for file in self.files:
+            if current_hash(file) != file.content_hash:
+                raise InputError(f"{node} cannot read {file.path} in {file.root}, or has another file there. {_ADVICE}")
+        if self.marker is not None:
+            try:
+                self.marker.read_bytes()
+                write_whole(self.marker.with_name(uuid.uuid4().hex), b"")
+            except Exception as error:  # each object store's client has errors of its own
+                raise InputError(f"{node} does not share the catalog {self.marker.parents[2]}. {_ADVICE}") from error
+
+
+def check_source(collection: Collection, runner: Runner) -> Runner:
+    """For a job that only reads. Without this, a node would report the images that it cannot see as unreadable."""
+    if not runner.engine.distributed:
+        return runner
+    access = _Access(version("fieldmark"), _witnesses([collection]))
+    runner.engine.on_every_node(access.check)
+    return runner.checking(access.check)
+
+
+def preflight(
+    sources: Sequence[Collection], embedder: Embedder, staging: UPath, spare_cache: UPath, runner: Runner
+) -> tuple[Embedder, Runner]:
+    """An embedder whose weights and cache every node reaches, and a runner that checks the nodes that join later."""
+    if not runner.engine.distributed:
+        return embedder, runner
+    access = _Access(version("fieldmark"), _witnesses(sources), staging / "driver")
+    in_cache = embedder.cache.folder / f".{staging.name}"
+    write_whole(staging / "driver", b"")
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # then no node sees it
+            write_whole(in_cache, b"")
+            stack.callback(in_cache.unlink)
+        nodes = runner.engine.on_every_node(partial(_probe, access, in_cache))
+    runner.progress.note(f"check: {len(nodes):,} node(s) can read the source and write the catalog")
+
+    if not all(sees_cache for sees_cache, _ in nodes):
+        runner.progress.note(
+            f"The nodes do not share the cache {embedder.cache.folder}, so this job keeps one of its own in the "
+            "catalog. Set FIELDMARK_CACHE to a shared place to keep features between jobs."
+        )
+        embedder = replace(embedder, cache=replace(embedder.cache, folder=spare_cache))
+    precisions = sorted({precision for _, precision in nodes}, key=lambda precision: precision != "torch.float16")
+    embedder = replace(_with_shared_weights(embedder, staging), precision=next(iter(precisions), None))
+    return embedder, runner.checking(access.check)
+
+
+def _probe(access: _Access, in_cache: UPath) -> tuple[bool, str]:
+    access.check()
+    return in_cache.exists(), str(inference_dtype())
+
+
+def _witnesses(sources: Sequence[Collection]) -> tuple[ImageFile, ...]:
+    """A file of each source that the driver can read, with its content's hash."""
+    witnesses: list[ImageFile] = []
+    for source in sources:
+        files = (ImageFile(source.root, path) for path in source.images["path"][:_FILES_TRIED].to_pylist())
+        hashed = (file._replace(content_hash=current_hash(file)) for file in files)
+        witnesses += islice((file for file in hashed if file.content_hash), 1)
+    return tuple(witnesses)
+
+
+def _with_shared_weights(embedder: Embedder, staging: UPath) -> Embedder:
+    """The driver has downloaded them. Workers read its copy, and need no way to the hub."""
+    from mining.features.weights import weights_file
+
+    backbone = embedder.backbone
+    if backbone.weights_digest == SIFT:
+        return embedder
+    original = weights_file(backbone.settings)
+    write_whole(copy := staging / "weights" / original.name, original.read_bytes())
+    settings = backbone.settings.model_copy(update={"weights": str(copy)})
+    return replace(embedder, backbone=replace(backbone, settings=settings))
