@@ -41,7 +41,7 @@ class FinetuneSettings(Options):
     validation_share: float = Field(0.1, ge=0, le=0.5)
     batch_size: int = Field(32, ge=2)
     learning_rate: float = Field(1e-4, gt=0, le=1)
-    pattern_learning_rate: float = Field(1e-3, gt=0, le=1)
+    pattern_learning_rate: float = Field(5e-3, gt=0, le=1)
     halve_every: int = Field(20, ge=1)
     batch_statistics: bool = False
     views: int = Field(3, ge=1)

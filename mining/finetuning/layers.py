@@ -43,10 +43,10 @@ class Tail(nn.Module):
 
     blank: torch.Tensor
 
-    def __init__(self, trunk: Trunk) -> None:
+    def __init__(self, trunk: Trunk, side: int | None = None) -> None:
         super().__init__()
         self.network = Network(trunk.settings, weights_file(trunk.settings))
-        self.register_buffer("blank", _blank(trunk.settings), persistent=False)
+        self.register_buffer("blank", _blank(side or trunk.settings.image_size), persistent=False)
         self._cut = _last_blocks(self.network, trunk.settings, trunk.blocks)[0]
         self._freeze_trunk(trunk.settings.name)
         self.network.model.to(memory_format=torch.channels_last)
@@ -117,8 +117,8 @@ def _load(trunk: Trunk) -> Extractor:
     return NetworkExtractor(_TrunkNetwork(trunk))  # type: ignore[arg-type]
 
 
-def _blank(settings: BackboneSettings) -> torch.Tensor:
-    return torch.zeros(1, settings.image_size, settings.image_size, 3)
+def _blank(side: int) -> torch.Tensor:
+    return torch.zeros(1, side, side, 3)
 
 
 def _last_blocks(network: Network, settings: BackboneSettings, count: int) -> list[nn.Module]:
@@ -126,7 +126,7 @@ def _last_blocks(network: Network, settings: BackboneSettings, count: int) -> li
     order: list[nn.Module] = []
     hooks = [block.register_forward_pre_hook(lambda block, _: order.append(block)) for block in _blocks(network.model)]
     with torch.no_grad():
-        network(_blank(settings))
+        network(_blank(settings.image_size))
     for hook in hooks:
         hook.remove()
     if count > len(order):

@@ -1,5 +1,6 @@
 """All that learns: the network's last blocks, and the objective's patterns."""
 
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -10,23 +11,25 @@ from mining.features.device import best_device, inference_dtype
 from mining.finetuning.batches import Batch, Batches
 from mining.finetuning.layers import Tail, Trunk
 from mining.finetuning.objective import Objective, Outcome
+from mining.finetuning.queues import Entries
 from mining.finetuning.softmax import places
 from mining.finetuning.team import Team
 
 _FIRST_IMAGES = 32  # of each category, to fill its queue
 _IMAGES_FOR_THE_MEAN = 64
 NETWORK_PREFIX = "tail.network.model."
+SOFTMAX_PREFIX = "objective.softmax."
 
 
 class Learner(nn.Module):
     def __init__(self, batches: Batches) -> None:
         super().__init__()
         self.recipe = batches.recipe
-        self.tail = Tail(cast(Trunk, batches.trunk.backbone)).to(best_device())
+        self.tail = Tail(cast(Trunk, batches.trunk.backbone), batches.examples[0].view.side).to(best_device())
         with torch.no_grad():
             images = np.random.default_rng(batches.seed).permutation(batches.training)[:_IMAGES_FOR_THE_MEAN]
-            mean = self.places(batches.whole(images.tolist())).mean(dim=(0, 1))
-        self.objective = Objective(batches.classes, mean, self.recipe).to(best_device())
+            typical_places = self.places(batches.whole(images.tolist()))
+        self.objective = Objective(batches.classes, typical_places, self.recipe).to(best_device())
 
     def forward(self, batch: Batch, seed: int) -> Outcome:
         return self.objective(self.places(batch), torch.tensor(batch.labels, device=best_device()), seed)
@@ -39,11 +42,12 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def fill_queues(self, batches: Batches, team: Team) -> None:
-        own = [
-            (category, self.objective.first_features(self.places(batches.whole(images[:_FIRST_IMAGES]))))
-            for category, images in list(enumerate(batches.members))[team.rank :: team.size]
-        ]
-        self.objective.queues.enqueue(entry for entries in team.gather(own) for entry in entries)
+        own = []
+        for category in range(team.rank, batches.classes, team.size):
+            images = batches.members[category][:_FIRST_IMAGES]
+            features = self.objective.first_features(self.places(batches.whole(images)))
+            own.append(Entries(np.full(len(features), category), features))
+        self.objective.queues.enqueue(chain.from_iterable(team.gather(own)))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [
@@ -51,7 +55,7 @@ class Learner(nn.Module):
                 "params": [each for each in self.tail.parameters() if each.requires_grad],
                 "lr": self.recipe.learning_rate,
             },
-            {"params": [self.objective.patterns], "lr": self.recipe.pattern_learning_rate},
+            {"params": [self.objective.softmax.patterns], "lr": self.recipe.pattern_learning_rate},
         ]
 
     def learnt(self, with_queues: bool = True) -> dict[str, torch.Tensor]:

@@ -20,7 +20,7 @@ from mining.finetuning.learner import Learner
 from mining.finetuning.softmax import cross_entropy
 from mining.finetuning.team import Team
 
-_STEPS_BETWEEN_REFITS = 200
+_FEWEST_STEPS_BETWEEN_REFITS = 200
 _LARGEST_GRADIENT = 5.0
 
 Checkpoint = dict[str, Any]
@@ -105,16 +105,17 @@ class _Loop:
     def _train(self, model: torch.nn.Module, epoch: int, feed: Iterator[Batch]) -> float:
         steps, objective, total = len(self.batches.steps(epoch)), self.learner.objective, 0.0
         self.learner.tail.use_batch_statistics(self.recipe.batch_statistics)
+        turnover = self.batches.classes * self.recipe.queue // self.recipe.batch_size  # steps that renew the queues
         for step, batch in enumerate(islice(feed, steps)):
             seed = seed_for(self.batches.seed, epoch, step)
-            if step % _STEPS_BETWEEN_REFITS == 0:
+            if step % max(turnover, _FEWEST_STEPS_BETWEEN_REFITS) == 0:
                 objective.refit(seed, self.team)
             loss, anchors = model(batch, seed)
             reports = self.team.gather((loss.item(), anchors))
             total += sum(part for part, _ in reports)
             if not math.isfinite(total):
                 raise InputError("Fine-tuning diverged: its loss is not a number. Lower `finetune.learning_rate`.")
-            objective.queues.enqueue(entry for _, entries in reports for entry in entries)
+            objective.queues.enqueue(entries for _, entries in reports)
             self._descend(loss * self.team.size / self.recipe.batch_size)
         self.schedule.step()
         return total / (steps * self.recipe.batch_size)
@@ -133,7 +134,7 @@ class _Loop:
         self.learner.tail.use_batch_statistics(False)
         sums = np.zeros(2)
         for batch in islice(feed, len(self.batches.checks(self.team.rank, self.team.size))):
-            scores = self.learner.objective.scores(self.learner.places(batch)).cpu()
+            scores = self.learner.objective.softmax(self.learner.places(batch))[0].cpu()
             labels = torch.tensor(batch.labels)
             sums += cross_entropy(scores, labels).sum().item(), labels.gather(1, scores.argmax(1, True)).sum().item()
         if not self.batches.validation:
@@ -145,7 +146,7 @@ class _Loop:
         best = validation_loss is None or all(validation_loss < row["validation_loss"] for row in self.history)
         if best:
             self.best = self.learner.learnt(with_queues=False)
-        patterns = self.learner.objective.active.sum(dim=1).float().mean().item()
+        patterns = self.learner.objective.softmax.active.sum(dim=1).float().mean().item()
         figures = {"loss": loss, "validation_loss": validation_loss, "validation_accuracy": accuracy}
         self.history.append({"epoch": epoch, **figures, "patterns_a_category": patterns, "best_so_far": best})
         checked = "" if accuracy is None else f", validation loss {validation_loss:.3f}, accuracy {accuracy:.1%}"

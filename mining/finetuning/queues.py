@@ -1,6 +1,7 @@
 """A queue of recent features for each category, and the mixture that sorts it into patterns."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,10 @@ from mining.finetuning.team import Team
 from mining.miners.vigmm_parm.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from mining.settings import FinetuneSettings
 
-Entries = list[tuple[int, np.ndarray]]  # a category, and unit features of it: [features, channels]
+
+class Entries(NamedTuple):
+    categories: np.ndarray  # [entries]
+    features: np.ndarray  # [entries, channels], of unit length
 
 
 class Queues(nn.Module):
@@ -28,10 +32,11 @@ class Queues(nn.Module):
         self._mixtures: dict[int, Mixture] = {}
         self._components = np.full((classes, recipe.queue), -1)
 
-    def enqueue(self, entries: Iterable[tuple[int, np.ndarray]]) -> None:
+    def enqueue(self, parts: Iterable[Entries]) -> None:
         """Over the oldest features."""
-        for category, features in entries:
-            newest = features[-self.recipe.queue :]
+        categories, features = map(np.concatenate, zip(*parts, strict=True))
+        for category in np.unique(categories).tolist():
+            newest = features[categories == category][-self.recipe.queue :]
             slots = (int(self.written[category]) + np.arange(len(newest))) % self.recipe.queue
             self.features[category, slots] = torch.from_numpy(newest).to(self.features)
             self.written[category] += len(newest)
@@ -52,14 +57,22 @@ class Queues(nn.Module):
         components = self._components[category, : len(queue)]
         return np.stack([queue[components == component].mean(axis=0) for component in np.unique(components)])
 
-    def draw(self, category: int, anchor: np.ndarray, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """One member of each Gaussian, as (positives, negatives): that of the anchor's Gaussian, and the others."""
-        order = np.random.default_rng([seed, category]).permutation(self.recipe.queue)
-        order = order[self._components[category, order] >= 0]
-        components, firsts = np.unique(self._components[category, order], return_index=True)
-        own = components == self._mixtures[category].assign(anchor[None])[0]
-        drawn = self.features[category, order[firsts]].float()
-        return drawn[own], drawn[~own]
+    def draw(self, anchors: Entries, seed: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """For each anchor, one member of each Gaussian of its category: [anchors, Gaussians, channels].
+
+        Then which is its positive, from its own Gaussian, and which are its negatives.
+        """
+        slots = np.full((len(anchors.categories), MOST_COMPONENTS), -1)
+        own = np.zeros(slots.shape, bool)
+        for category in np.unique(anchors.categories).tolist():
+            rows = np.flatnonzero(anchors.categories == category)
+            order = np.random.default_rng([seed, category]).permutation(self.recipe.queue)
+            order = order[self._components[category, order] >= 0]
+            components, firsts = np.unique(self._components[category, order], return_index=True)
+            slots[rows[:, None], components] = order[firsts]
+            own[rows, self._mixtures[category].assign(anchors.features[rows])] = True
+        positive, negative = (torch.tensor(part & (slots >= 0), device=self.features.device) for part in (own, ~own))
+        return self.features[anchors.categories[:, None], slots].float(), positive, negative
 
     def _queue(self, category: int) -> np.ndarray:
         return self.features[category, : int(self.written[category])].float().cpu().numpy()

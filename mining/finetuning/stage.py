@@ -1,24 +1,28 @@
 """The stage before embedding, with `--finetune`: the run's own backbone, from its fit images."""
 
+import json
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import safetensors.numpy
+import torch
 from upath import UPath
 
 from mining.catalog import schema
+from mining.catalog.layout import StoredRun
 from mining.engine import Runner
 from mining.errors import InputError
 from mining.features.embedder import Embedder
 from mining.finetuning.batches import Example
+from mining.finetuning.softmax import JointSoftmax
 from mining.finetuning.tuning import Tuned, trunk_of, tune
 from mining.settings import Settings
 from mining.stages.embedding import Samples, embed_samples
 from mining.stages.listing import Listing
 from mining.storage import write_table, write_whole
 
-CATEGORY_PREFIX = "category/"
-REFERENCE = "reference"  # the class of the images that the categories are compared with
+_CATEGORIES = "categories"
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def finetune(
     files = [folder / name for name in (schema.WEIGHTS_FILE, schema.EPOCHS_FILE, schema.SOFTMAX_FILE)]
     tuned = tune(trunk, _examples(samples), recipe, settings.seed, files[0], runner)
     write_table(files[1], pa.Table.from_pylist(tuned.history, schema.EPOCHS))
-    write_whole(files[2], _softmax(tuned, list(samples.by_category)))
+    write_whole(files[2], _stored_softmax(tuned, list(samples.by_category)))
     return TunedBackbone(tuned.embedder, files)
 
 
@@ -59,6 +63,13 @@ def _examples(samples: Samples) -> list[Example]:
     return list(examples.values())
 
 
-def _softmax(tuned: Tuned, categories: list[str]) -> bytes:
-    names = [*(CATEGORY_PREFIX + name for name in categories), REFERENCE]
-    return safetensors.numpy.save({"mean": tuned.mean, **dict(zip(names, tuned.patterns, strict=False))})
+def load_softmax(run: StoredRun) -> tuple[JointSoftmax, list[str]]:
+    """And the categories that are its first classes. Any class after them is the reference."""
+    arrays = run.arrays(schema.SOFTMAX_FILE)
+    categories = json.loads(arrays.pop(_CATEGORIES).tobytes())
+    return JointSoftmax(**{name: torch.tensor(array) for name, array in arrays.items()}), categories
+
+
+def _stored_softmax(tuned: Tuned, categories: list[str]) -> bytes:
+    arrays = {name: value.numpy() for name, value in tuned.softmax.items()}
+    return safetensors.numpy.save(arrays | {_CATEGORIES: np.frombuffer(json.dumps(categories).encode(), np.uint8)})

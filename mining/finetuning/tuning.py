@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import safetensors.torch
+import torch
 from upath import UPath
 
 from mining.digests import digest
@@ -18,7 +18,7 @@ from mining.features.network import Network
 from mining.features.weights import weights_file
 from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail, Trunk
-from mining.finetuning.learner import NETWORK_PREFIX
+from mining.finetuning.learner import NETWORK_PREFIX, SOFTMAX_PREFIX
 from mining.finetuning.loop import Checkpoint, Training, read_checkpoint
 from mining.settings import FinetuneSettings
 from mining.storage import write_whole
@@ -30,8 +30,7 @@ _FEWEST_IMAGES_A_WORKER = 8  # of a batch, unless the user names the number of w
 class Tuned:
     embedder: Embedder
     history: list[dict[str, Any]]  # a row an epoch
-    mean: np.ndarray
-    patterns: list[np.ndarray]  # for each class, [patterns, channels]
+    softmax: dict[str, torch.Tensor]  # the arguments of a `JointSoftmax`
 
 
 def trunk_of(frozen: Embedder, recipe: FinetuneSettings) -> Embedder:
@@ -52,14 +51,14 @@ def tune(
     best = checkpoint["best"]
 
     settings = trunk.backbone.settings
-    state = Network(settings, weights_file(settings)).model.state_dict()
-    state |= {name.removeprefix(NETWORK_PREFIX): best[name] for name in best if name.startswith(NETWORK_PREFIX)}
+    state = Network(settings, weights_file(settings)).model.state_dict() | _part(best, NETWORK_PREFIX)
     write_whole(file, safetensors.torch.save({name: value.contiguous().clone() for name, value in state.items()}))
     backbone = Backbone.resolve(settings.model_copy(update={"weights": str(file)}))
+    return Tuned(replace(trunk, backbone=backbone), checkpoint["history"], _part(best, SOFTMAX_PREFIX))
 
-    slots = zip(best["objective.patterns"], best["objective.active"], strict=True)
-    patterns = [weights[active].numpy() for weights, active in slots]
-    return Tuned(replace(trunk, backbone=backbone), checkpoint["history"], best["objective.mean"].numpy(), patterns)
+
+def _part(state: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
 
 def _trained(batches: Batches, folder: UPath, runner: Runner) -> Checkpoint:

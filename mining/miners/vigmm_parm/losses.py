@@ -18,14 +18,17 @@ def triplet_loss(features: torch.Tensor, components: torch.Tensor, margin: float
     return (positive - negative + margin).relu().mean()
 
 
-def sampled_triplet_loss(anchor: torch.Tensor, positives: torch.Tensor, negatives: torch.Tensor) -> torch.Tensor:
-    """The mean for one anchor over all pairs of [positives, dimensions] and [negatives, dimensions]; 0 for none."""
-    near, far = (torch.linalg.vector_norm(others - anchor, dim=1) for others in (positives, negatives))
-    excess = (near[:, None] - far + MARGIN).relu()
-    return excess.sum() / max(excess.numel(), 1)
+def sampled_triplet_loss(cosines: torch.Tensor, positive: torch.Tensor, negative: torch.Tensor) -> torch.Tensor:
+    """For each anchor, the mean over its pairs of a positive and a negative; 0 if it has none.
+
+    All three are [anchors, samples]: the cosine between two unit vectors, and which part the sample plays.
+    """
+    distances = (2 - 2 * cosines).clamp_min(1e-6).sqrt()
+    pairs = positive[:, :, None] & negative[:, None]
+    excess = (distances[:, :, None] - distances[:, None] + MARGIN).relu()
+    return (excess * pairs).sum(dim=(1, 2)) / pairs.sum(dim=(1, 2)).clamp_min(1)
 
 
-def multi_pattern_loss(anchor: torch.Tensor, positives: torch.Tensor, negatives: torch.Tensor) -> torch.Tensor:
+def multi_pattern_loss(cosines: torch.Tensor, positive: torch.Tensor, negative: torch.Tensor) -> torch.Tensor:
     """log(1 + sum over those pairs of exp(anchor . negative - anchor . positive))."""
-    gaps = (negatives @ anchor)[:, None] - positives @ anchor
-    return torch.cat([gaps.new_zeros(1), gaps.flatten()]).logsumexp(dim=0)
+    return ((cosines.exp() * negative).sum(dim=1) * ((-cosines).exp() * positive).sum(dim=1)).log1p()
