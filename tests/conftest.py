@@ -49,3 +49,18 @@ def mined(aquarium, tmp_path_factory, feature_cache):
     return cache(
         lambda method="vigmm-parm": mining.mine(aquarium.folder, tmp_path_factory.mktemp("out"), method=method)
     )
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Options of `mine` for a backbone that costs next to nothing, and tells `tiles` apart."""
+    return {"backbone": "resnet18.a1_in1k", "layer": "layer1", "image_size": 32}
+
+
+@pytest.fixture(scope="session")
+def tiles(tmp_path_factory):
+    """The categories 0000 to 0003, of 40 very small images each. Tests must not change it."""
+    from benchmarks.scale import draw
+
+    draw(folder := tmp_path_factory.mktemp("tiles") / "images", categories=4, images=40)
+    return folder

@@ -44,8 +44,10 @@ class FeatureCache:
         gigabytes = os.environ.get("FIELDMARK_CACHE_GB") or DEFAULT_GIGABYTES
         try:
             budget = int(float(gigabytes) * 1e9)
-        except ValueError:
-            raise InputError(f"FIELDMARK_CACHE_GB must be a number of gigabytes, not {gigabytes!r}.") from None
+        except (ValueError, OverflowError):
+            budget = -1
+        if budget < 0:
+            raise InputError(f"FIELDMARK_CACHE_GB must be a number of gigabytes, not {gigabytes!r}.")
         return FeatureCache(absolute(os.environ.get("FIELDMARK_CACHE") or default), budget)
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:

@@ -1,0 +1,125 @@
+import os
+import shutil
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from upath import UPath
+
+from mining import InputError
+from mining.features.backbone import Backbone
+from mining.features.cache import FeatureCache
+from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.maps import Features
+from mining.settings import BackboneSettings
+
+ENTRY = {"maps": np.arange(1000, dtype=np.uint8)}
+KEYS = [f"{number:04}" for number in range(200)]
+
+
+def cache_in(folder, budget=50_000):
+    time.sleep(0.02)  # file times are coarser than the clock
+    return FeatureCache(UPath(folder), budget)
+
+
+def size(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*.features"))
+
+
+def fill(cache, keys):
+    time.sleep(0.02)
+    for key in keys:
+        cache.put(key, ENTRY)
+
+
+def test_a_collection_past_the_budget_still_hits_for_its_first_part(tmp_path):
+    fill(cache_in(tmp_path), KEYS)
+    assert 40_000 < size(tmp_path) <= 50_000
+    again, hits = cache_in(tmp_path), 0
+    time.sleep(0.02)
+    for key in KEYS:
+        hits += again.get(key) is not None or bool(again.put(key, ENTRY))
+    assert hits >= 38
+
+
+def test_the_least_recently_used_go_first(tmp_path):
+    fill(cache_in(tmp_path), KEYS[:30])
+    for age, file in enumerate(sorted(tmp_path.rglob("*.features"))):
+        os.utime(file, (age, age))
+    (tmp_path / "thesis.txt").write_text("not the cache's")
+    later = cache_in(tmp_path)
+    np.testing.assert_array_equal(later.get(KEYS[0])["maps"], ENTRY["maps"])
+    fill(later, KEYS[30:60])
+    kept = [key for key in KEYS if later.get(key)]
+    assert kept == [KEYS[0], *KEYS[61 - len(kept) : 60]]
+    assert size(tmp_path) <= 50_000
+    assert (tmp_path / "thesis.txt").exists()
+
+
+def test_a_damaged_entry_or_an_unwritable_folder_is_a_miss(tmp_path):
+    fill(cache := cache_in(tmp_path), KEYS[:1])
+    [file] = tmp_path.rglob("*.features")
+    file.write_bytes(file.read_bytes()[:-1])
+    assert cache.get(KEYS[0]) is None
+    fill(blocked := cache_in(file / "below-a-file"), KEYS[:5])
+    assert blocked.get(KEYS[0]) is None
+
+
+@pytest.mark.parametrize("budget", ["ten", "nan", "inf", "-1"])
+def test_a_budget_that_is_no_size_is_named(monkeypatch, budget):
+    monkeypatch.setenv("FIELDMARK_CACHE_GB", budget)
+    with pytest.raises(InputError, match="FIELDMARK_CACHE_GB"):
+        FeatureCache.from_environment()
+
+
+class SmallGpu:
+    """Gives each image its own pixels as a map, and has memory for `room` images."""
+
+    def __init__(self, room):
+        self.room, self.batch_size, self.batches = room, 16, []
+
+    def __call__(self, pixels):
+        self.batches.append(len(pixels))
+        if len(pixels) > self.room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return Features(pixels.astype(np.float16), pixels[:, 0, 0].astype(np.float16))
+
+
+@pytest.fixture
+def embedder(tmp_path, monkeypatch):
+    def on(gpu, cache="cache"):
+        monkeypatch.setattr(Backbone, "extractor", lambda self: gpu)
+        return Embedder(Backbone(BackboneSettings(image_size=32), "weights"), cache_in(tmp_path / cache, 10**9))
+
+    return on
+
+
+def test_features_are_keyed_by_content_weights_and_preprocessing(embedder, tiles, tmp_path):
+    first = embedder(gpu := SmallGpu(16))
+    image = shutil.copy(tiles / "0000/0000.jpg", tmp_path / "renamed.jpg")
+
+    def embeds(embedder, view=View()):  # noqa: B008
+        gpu.batches.clear()
+        embedder.features([ImageFile(str(tmp_path), image.name)], [view])
+        return bool(gpu.batches)
+
+    first.features([ImageFile(str(tiles), "0000/0000.jpg")])
+    assert not embeds(first)
+    assert embeds(first, View(mirrored=True))
+    assert embeds(replace(first, precision="torch.float16"))
+    assert embeds(replace(first, backbone=replace(first.backbone, weights_digest="others")))
+    for change in {"image_size": 40}, {"layer": "blocks.3"}:
+        assert embeds(replace(first, backbone=Backbone(BackboneSettings(**{"image_size": 32} | change), "weights")))
+    shutil.copy(tiles / "0000/0001.jpg", image)
+    assert embeds(first)
+
+
+def test_out_of_gpu_memory_halves_the_batch_and_keeps_it_so(embedder, tiles):
+    files = [ImageFile(str(tiles), f"0000/{number:04}.jpg") for number in range(40)]
+    expected = embedder(SmallGpu(16), "roomy").features(files)
+    np.testing.assert_array_equal(embedder(gpu := SmallGpu(5)).features(files).maps, expected.maps)
+    assert gpu.batches == [16, 8, 4, 4, 8, 4, 4] + [4] * 6
+    with pytest.raises(InputError, match="--image-size"):
+        embedder(SmallGpu(0), "cramped").features(files)
