@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+HALF_HEIGHT = 0.5
 _WITHIN_EACH_MAP = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
@@ -24,18 +25,18 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
 
 
-def peak_boxes(maps: np.ndarray, level: float = 0.72) -> np.ndarray:
+def peak_boxes(maps: np.ndarray, levels: np.ndarray | float = HALF_HEIGHT) -> np.ndarray:
     """For each of [maps, rows, columns], the box of the connected cells around its peak, as shares of the map.
 
-    A cell belongs if it is `level` of the way from the map's median to its peak. Edges fall between cells, where
-    the response crosses that height.
+    A cell belongs if it is its map's level of the way from the map's median to its peak. Edges fall between cells,
+    where the response crosses that height.
     """
     count, rows, columns = maps.shape
     if count == 0:
         return np.zeros((0, 4), np.float32)
     flat = maps.reshape(count, -1)
     peaks, floors = flat.max(axis=1), np.median(flat, axis=1)
-    heights = maps - np.minimum(floors + level * (peaks - floors), peaks)[:, None, None]
+    heights = maps - np.minimum(floors + levels * (peaks - floors), peaks)[:, None, None]
     labels, _ = ndimage.label(heights >= 0, _WITHIN_EACH_MAP)
     region = labels == labels.reshape(count, -1)[np.arange(count), flat.argmax(axis=1)][:, None, None]
     left, right = _crossings(heights, region)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
-from mining.boxes import peak_boxes
+from mining.boxes import HALF_HEIGHT, peak_boxes
 from mining.engine import Placement
 from mining.features.embedder import Embedder, ImageFile, View
 from mining.features.maps import Features
@@ -82,8 +82,8 @@ class Description:
 class Miner(ABC, Generic[MinerOptions]):
     """Detectors are plain arrays whose first axis is the pattern; the other axes agree between categories.
 
-    A category's candidates go through `mining.selection`, which adds their "threshold". A collection-wide miner
-    returns its final patterns, best first, with a "threshold" of its own.
+    A category's candidates go through `mining.selection`, which adds their "threshold" and the "level" at
+    which their boxes are cut. A collection-wide miner returns its final patterns, best first, with their thresholds.
     """
 
     options_type: ClassVar[type[Options]] = Options
@@ -118,8 +118,14 @@ class Miner(ABC, Generic[MinerOptions]):
         scores = maps.max(axis=(2, 3))
         occurs = scores >= detectors.get("threshold", -np.inf)
         boxes = np.zeros((*scores.shape, 4), np.float32)
-        boxes[occurs] = peak_boxes(maps[occurs])
+        boxes[occurs] = peak_boxes(
+            maps[occurs], np.broadcast_to(detectors.get("level", HALF_HEIGHT), occurs.shape)[occurs]
+        )
         return Detections(scores, boxes)
+
+    def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        """[images, patterns]: what the locality check compares between images and crops, so it must survive a zoom."""
+        return self.respond(shared, detectors, features).max(axis=(2, 3))
 
     def describe(self, detector: Arrays) -> Description:
         """Of one pattern: `detector` holds its row of each array."""

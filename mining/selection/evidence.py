@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from mining.boxes import HALF_HEIGHT, area, peak_boxes
 from mining.engine import BATCH
 from mining.features.maps import Features
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count
 from mining.selection.thresholds import best_thresholds
 
-_IMAGES_FOR_FOCUS = 32
+_IMAGES_FOR_MAPS = 32
+_LEVELS = HALF_HEIGHT, 0.6, 0.7, 0.8, 0.9
+_WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
 _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 
 
@@ -19,8 +22,8 @@ _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 class Evidence:
     scores: np.ndarray  # [own images, patterns]
     boxes: np.ndarray  # [own images, patterns, 4]
-    reference_scores: np.ndarray
     thresholds: np.ndarray
+    levels: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
     is_mark: np.ndarray  # whether a wide gap parts some of the category's images from all others
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
@@ -36,17 +39,30 @@ class Evidence:
 
 
 def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_scores: np.ndarray | None) -> Evidence:
-    own = _detect(miner, task, detectors, task.own.features)
+    maps = miner.respond(task.shared, detectors, task.own.features[:_IMAGES_FOR_MAPS])
+    levels = _levels(maps)
+    own = _detect(miner, task, detectors | {"level": levels}, task.own.features)
     if unseen_scores is None:
         without_boxes = detectors | {"threshold": np.full(pattern_count(detectors), np.inf)}
         scores, reference = own.scores, _detect(miner, task, without_boxes, task.reference.features).scores
     else:
         scores, reference = np.split(unseen_scores.T, [len(task.own)])
     thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
-    maps = miner.respond(task.shared, detectors, task.own.features[:_IMAGES_FOR_FOCUS])
-    occurs = scores[:_IMAGES_FOR_FOCUS] >= thresholds
+    occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
-    return Evidence(scores, own.boxes, reference, thresholds, f1, is_mark, focus)
+    return Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, focus)
+
+
+def _levels(maps: np.ndarray) -> np.ndarray:
+    """A box is its peak at half height. A pattern that covers much of the image is cut higher, down to its core."""
+    best = np.argsort(-maps.max(axis=(2, 3)), axis=0, kind="stable")[: (len(maps) + 1) // 2]
+    maps = np.take_along_axis(maps, best[..., None, None], axis=0)
+    levels, wide = np.zeros(maps.shape[1], np.float32), np.arange(maps.shape[1])
+    for level in _LEVELS:
+        levels[wide] = level
+        areas = area(peak_boxes(maps[:, wide].reshape(-1, *maps.shape[2:]), level)).reshape(len(maps), -1)
+        wide = wide[np.median(areas, axis=0) > _WANTED_AREA]
+    return levels
 
 
 def peak_focus(maps: np.ndarray) -> np.ndarray:

@@ -1,54 +1,60 @@
 """Whether a pattern's evidence is in its box.
 
 A transformer's tokens of empty sky know which bird is in the picture. Cut out and embedded alone, they do not.
-Crops score differently from whole images, so the test compares like with like: crops from the category against
-crops from the reference. Real background, such as water or a watermark, passes.
+Real background, such as water or a watermark, passes.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mining.boxes import area, centres
+from mining.boxes import centres
 from mining.features.embedder import View
-from mining.features.maps import Features
-from mining.miners.base import Arrays, Miner, Task
+from mining.miners.base import Arrays, Miner, Task, take
 from mining.selection.evidence import Evidence
 
 LEAST_LOCALITY = 0.4
-_OWN_CROPS = 3
-_REFERENCE_RANKS = np.array([0.2, 0.35, 0.5])  # shares of the way down the reference's scores
+_CROPS_A_ROUND = 2
+_CLEAR_MARGIN = 0.2  # a first round this far from the bar needs no second
+_REFERENCE_IMAGES = 24
 _PADDING = 1.1
-_SMALLEST_WINDOW = 0.18
-_CROP_SIDE = 3 / 8  # of the backbone's image size, so that a crop costs a seventh of an image
+_SMALLEST_WINDOW = 0.28
+_CROP_SIDE = 7 / 16  # of the backbone's image size, so that a crop costs a fifth of an image
 _SMALLEST_CROP_SIDE = 64
 
 
-def locality(miner: Miner[Any], task: Task, detector: Arrays, evidence: Evidence, pattern: int) -> float:
-    """The share of a pattern's lead over the reference that is left when its boxes are seen alone."""
-    own_images = evidence.occurrences(pattern)[0][:_OWN_CROPS]
-    ranked = np.argsort(-evidence.reference_scores[:, pattern], kind="stable")
-    reference_images = ranked[(_REFERENCE_RANKS * len(ranked)).astype(int)]
-    whole = Features.concatenate([task.own.features[own_images], task.reference.features[reference_images]])
-    found = miner.detect(task.shared, detector, whole)
-    boxes = found.boxes[:, 0]
-    boxes = np.where(area(boxes)[:, None] > 0, boxes, boxes[0])  # a grid pattern has no box where it is absent
+class LocalityCheck:
+    def __init__(self, miner: Miner[Any], task: Task, detectors: Arrays) -> None:
+        self._miner, self._task, self._detectors = miner, task, detectors
+        reference = task.reference.features[:: max(len(task.reference) // _REFERENCE_IMAGES, 1)]
+        self._usual = np.median(miner.likeness(task.shared, detectors, reference), axis=0)
+        image_size = task.own.embedder.backbone.settings.image_size
+        self._side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
 
-    image_size = task.own.embedder.backbone.settings.image_size
-    side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
-    files = [task.own.files[i] for i in own_images] + [task.reference.files[i] for i in reference_images]
-    crops = task.own.embedder.features(files, [_window(box, side) for box in boxes])
-    alone = miner.detect(task.shared, detector | {"threshold": np.array([np.inf])}, crops)
+    def __call__(self, evidence: Evidence, patterns: np.ndarray) -> np.ndarray:
+        """The share of each pattern's lead over the reference that is left when its best boxes are seen alone."""
+        found = self._round(evidence, patterns, 0)
+        if (unclear := abs(found - LEAST_LOCALITY) < _CLEAR_MARGIN).any():
+            found[unclear] = (found[unclear] + self._round(evidence, patterns[unclear], _CROPS_A_ROUND)) / 2
+        return found.round(3)
 
-    def lead(scores: np.ndarray) -> float:
-        return float(scores[: len(own_images)].mean() - scores[len(own_images) :].mean())
+    def _round(self, evidence: Evidence, patterns: np.ndarray, first_rank: int) -> np.ndarray:
+        ranks = first_rank + np.arange(_CROPS_A_ROUND)
+        images = np.concatenate([evidence.occurrences(pattern)[0].take(ranks, mode="wrap") for pattern in patterns])
+        boxes = evidence.boxes[images, patterns.repeat(_CROPS_A_ROUND)]
+        own, detectors = self._task.own, take(self._detectors, patterns)
+        leads = []
+        for features in own.features[images], own.views(images.tolist(), _windows(boxes, self._side)):
+            scores = self._miner.likeness(self._task.shared, detectors, features)
+            scores = scores.reshape(len(patterns), _CROPS_A_ROUND, -1).mean(axis=1).diagonal()
+            leads.append(scores - self._usual[patterns])
+        return np.where(leads[0] > 0, leads[1] / np.maximum(leads[0], 1e-9), 0).astype(float)
 
-    return round(lead(alone.scores) / max(lead(found.scores), 1e-9), 3)
 
-
-def _window(box: np.ndarray, side: int) -> View:
-    size = np.clip(_PADDING * (box[2:] - box[:2]), _SMALLEST_WINDOW, 1)
-    start = np.clip(centres(box) - size / 2, 0, 1 - size)
-    # Rounded, so that another seed or method often finds the same crop in the cache.
-    left, top, right, bottom = (np.round(np.append(start, start + size) * 64) / 64).tolist()
-    return View(left, top, right, bottom, side)
+def _windows(boxes: np.ndarray, side: int) -> Sequence[View]:
+    size = np.clip(_PADDING * (boxes[:, 2:] - boxes[:, :2]), _SMALLEST_WINDOW, 1)
+    start = np.clip(centres(boxes) - size / 2, 0, 1 - size)
+    # Rounded, so that another seed or method may find the same crop in the cache.
+    corners = np.round(np.hstack([start, start + size]) * 32) / 32
+    return [View(left, top, right, bottom, side) for left, top, right, bottom in corners.tolist()]

@@ -19,6 +19,7 @@ from mining.settings import Options
 _REFERENCE_IN_MEMORY = 160  # enough to propose patterns; the readouts learn from all
 _LEAST_SHARE_OF_IMAGES = 0.2  # lighter components are pruned
 _FEWEST_IMAGES = 3
+_LAMBDA = 1.0
 
 
 class VigmmParm(Miner[Options]):
@@ -59,9 +60,16 @@ def _mixture_locators(
     own: torch.Tensor, reference: torch.Tensor, images: torch.Tensor, places: torch.Tensor, seed: int
 ) -> torch.Tensor:
     queue = own[images, places]
-    components = as_tensor(assign_components(queue, seed))
+    components = as_tensor(assign_components(_within_images(queue, images), seed))
     reach = torch.stack([images, components], dim=1).unique(dim=0)[:, 1].bincount()
     kept = reach[components] >= max(_FEWEST_IMAGES, _LEAST_SHARE_OF_IMAGES * len(own))
     if not kept.any():
         return queue[:0]
     return train_locators(queue[kept], components[kept].unique(return_inverse=True)[1], own, reference)
+
+
+def _within_images(queue: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+    """Without what an image's tokens share, or the mixture would tell the images apart and not their parts."""
+    members = torch.nn.functional.one_hot(images).to(queue.dtype)
+    means = members.T @ queue / members.sum(dim=0).clamp_min(1)[:, None]
+    return queue - _LAMBDA * (means[images] - queue.mean(dim=0))
