@@ -5,18 +5,19 @@ import pyarrow as pa
 
 from mining import Catalog
 
+_OF_RUNS = "WHERE run_id IN (SELECT run_id FROM runs WHERE method LIKE ?)"
 _TABLES = {
-    "runs": "SELECT run_id, method, categories, settings FROM runs ORDER BY run_id",
-    "images": "FROM all_images ORDER BY run_id, image_id",
-    "patterns": "FROM patterns ORDER BY pattern_id",
-    "occurrences": "FROM occurrences ORDER BY pattern_id, image_id",
+    "runs": f"SELECT run_id, method, categories, settings FROM runs {_OF_RUNS} ORDER BY run_id",
+    "images": f"FROM all_images {_OF_RUNS} ORDER BY run_id, image_id",
+    "patterns": f"FROM patterns {_OF_RUNS} ORDER BY pattern_id",
+    "occurrences": f"FROM occurrences WHERE pattern_id IN (SELECT pattern_id FROM patterns {_OF_RUNS}) ORDER BY 1, 2",
 }
 
 
-def differences(first: Catalog, second: Catalog) -> list[str]:
+def differences(first: Catalog, second: Catalog, method: str = "%") -> list[str]:
     found = []
     for name, query in _TABLES.items():
-        one, other = first.query(query), second.query(query)
+        one, other = first.query(query, [method]), second.query(query, [method])
         if len(one) != len(other):
             found.append(f"{name}: {len(one):,} rows and {len(other):,}")
         else:

@@ -42,13 +42,14 @@ class OneMachine:
     def add_worker(self, cpus: int = 1, gpus: int | None = 0) -> Any:
         return self.nodes.add_node(num_cpus=cpus, num_gpus=gpus, **_NODE)
 
-    def submit(self, command: Sequence[str]) -> int:
+    def submit(self, command: Sequence[str], variables: dict[str, str] | None = None) -> int:
         """Show the job's log, and return its exit status."""
         from ray.job_submission import JobSubmissionClient
 
         job = f"fieldmark-{secrets.token_hex(4)}"
         submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", self.jobs_address]
-        options = ["--submission-id", job, "--runtime-env-json", json.dumps(self.runtime_env)]
+        environment = {"env_vars": self.runtime_env["env_vars"] | (variables or {})}
+        options = ["--submission-id", job, "--runtime-env-json", json.dumps(environment)]
         words = ["sh", "-c", 'cd "$0" && exec "$@"', Path.cwd(), *command]  # so that relative paths hold
         subprocess.run([*submit, *options, "--", *words], check=False)
         status = JobSubmissionClient(self.jobs_address).get_job_info(job).driver_exit_code

@@ -14,7 +14,16 @@ from upath import UPath
 def absolute(location: str | os.PathLike[str]) -> UPath:
     """A path that means the same in every process, whatever its working folder."""
     path = UPath(location)
-    return UPath(os.path.abspath(path.expanduser())) if is_local(path) else path  # noqa: PTH100 (keeps links)
+    if not is_local(path):
+        return UPath(path, use_listings_cache=False)  # other processes write there too
+    return UPath(os.path.abspath(path.expanduser()))  # noqa: PTH100 (keeps links)
+
+
+def storage_errors() -> tuple[type[Exception], ...]:
+    """For an `except`. S3's client reports missing credentials and lost connections with errors of its own."""
+    from botocore.exceptions import BotoCoreError
+
+    return OSError, BotoCoreError
 
 
 def is_local(path: UPath) -> bool:

@@ -10,6 +10,7 @@ from ray import cloudpickle
 
 from mining.engine import single_threaded_maths
 from mining.errors import InputError
+from mining.storage import storage_errors
 
 ATTEMPTS = 4  # at one item, before it is taken to be what ends its workers
 Outcome = tuple[int, Any]
@@ -33,6 +34,8 @@ class SharedWork:
                 return index, work(item)
         except (InputError, OSError) as error:
             return index, error
+        except storage_errors() as error:
+            return index, OSError(str(error))
 
 
 @lru_cache(maxsize=1)

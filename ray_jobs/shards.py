@@ -3,7 +3,8 @@
 import logging
 import pickle
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -12,48 +13,59 @@ import numpy as np
 import ray.data
 
 from mining.engine import WorkersLost
-from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
+from mining.errors import InputError
+from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
 from ray_jobs.resources import POLL_SECONDS, Request
 
 
+@ray.remote(num_cpus=0)
+class _Tally:
+    """Ray Data repeats a shard for ever, even one that crashes each worker that takes it."""
+
+    def __init__(self) -> None:
+        self._attempts = Counter[int]()
+
+    def begin(self, shard: int) -> int:
+        self._attempts[shard] += 1
+        return self._attempts[shard]
+
+
 def map_shards(work: SharedWork, shards: Sequence[Any], request: Request) -> Iterator[Outcome]:
-    """Ray Data stops at a lost actor, so the shards that are left start again on what is left of the cluster."""
-    left, failures = dict(enumerate(shards)), 0
-    while left:
-        try:
-            for index, result in _outcomes(_dataset(work, left, request), request):
-                if left.pop(index, None) is not None:
-                    failures = 0
-                    yield index, result
-        except ray.exceptions.RayError as error:
-            if not is_loss(error):
-                raise
-            failures += 1
-            if failures == ATTEMPTS:
-                raise WorkersLost(list(left)) from error
+    # A runtime environment of its own keeps it out of the processes that have torch loaded.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    tally = _Tally.options(label_selector=here, runtime_env={"env_vars": {"FIELDMARK_ROLE": "tally"}}).remote()  # type: ignore[attr-defined]
+    left = set(range(len(shards)))
+    for index, result in _outcomes(_dataset(work, tally, shards, request), request):
+        if index in left:
+            left.remove(index)
+            yield index, result
 
 
 class _OnGpu:
-    def __call__(self, batch: dict[str, np.ndarray], work: SharedWork) -> dict[str, list[bytes]]:
-        return _process(batch, work)
+    def __call__(self, batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
+        return _process(batch, work, tally)
 
 
-def _process(batch: dict[str, np.ndarray], work: SharedWork) -> dict[str, list[bytes]]:
-    return {"outcome": [pickle.dumps(work(*pickle.loads(shard))) for shard in batch["shard"]]}
+def _process(batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
+    [(index, shard)] = map(pickle.loads, batch["shard"])
+    if ray.get(tally.begin.remote(index)) > ATTEMPTS:
+        return {"outcome": [pickle.dumps((index, InputError(f"A shard of images cannot finish. {WorkersLost([])}")))]}
+    return {"outcome": [pickle.dumps(work(index, shard))]}
 
 
-def _dataset(work: SharedWork, shards: Mapping[int, Any], request: Request) -> ray.data.Dataset:
+def _dataset(work: SharedWork, tally: Any, shards: Sequence[Any], request: Request) -> ray.data.Dataset:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = [{"shard": pickle.dumps(numbered)} for numbered in shards.items()]
+    rows = [{"shard": pickle.dumps(numbered)} for numbered in enumerate(shards)]
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    options = {"batch_size": None, "fn_args": [work], **request.options}
+    dataset.context.execution_no_progress_timeout_s = -1  # other jobs may hold the cluster for hours
+    options = {"batch_size": 1, "fn_args": [work, tally], **request.options}
     if not request.gpus:
         # Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded.
-        return dataset.map_batches(_process, max_retries=1, **options)
+        return dataset.map_batches(_process, **options)
     size = min(max(request.room(), 1), len(rows))
     pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=len(rows))
-    return dataset.map_batches(_OnGpu, compute=pool, max_restarts=0, max_task_retries=0, **options)
+    return dataset.map_batches(_OnGpu, compute=pool, **options)
 
 
 def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:

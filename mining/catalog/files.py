@@ -42,7 +42,7 @@ class _Reader:
     """DuckDB's threads share a handle, and each seeks and then reads. So each has a position of its own."""
 
     def __init__(self, file: UPath) -> None:
-        self._file = file
+        self._file, self._size = file, file.stat().st_size
         self._positions: dict[int, int] = {}
 
     def seek(self, position: int) -> None:
@@ -52,7 +52,8 @@ class _Reader:
         return self._positions.get(threading.get_ident(), 0)
 
     def read(self, size: int) -> bytes:
-        data = self._file.fs.cat_file(self._file.path, self.tell(), self.tell() + size)
+        start, end = self.tell(), min(self.tell() + size, self._size)
+        data = self._file.fs.cat_file(self._file.path, start, end) if start < end else b""  # S3 refuses an empty range
         self.seek(self.tell() + len(data))
         return data
 

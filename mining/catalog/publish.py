@@ -12,16 +12,20 @@ from upath import UPath
 from mining.catalog.layout import check_format
 from mining.catalog.schema import CATALOG_MARKER, FORMAT_VERSION, RUN_MARKER, RUNS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
-from mining.storage import is_local, last_modified, remove_folder, write_whole
+from mining.storage import is_local, last_modified, remove_folder, storage_errors, write_whole
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def check_destination(catalog: UPath) -> None:
     """Refuse a place that holds anything but a catalog. Nothing is written."""
-    if catalog.is_file():
-        raise InputError(f"{catalog} is a file. --out must be a new or empty folder, or a catalog.")
-    foreign = [entry.name for entry in catalog.iterdir() if not entry.name.startswith(".")] if catalog.is_dir() else []
+    try:
+        if catalog.is_file():
+            raise InputError(f"{catalog} is a file. --out must be a new or empty folder, or a catalog.")
+        names = [entry.name for entry in catalog.iterdir()] if catalog.is_dir() else []
+    except (*storage_errors(), ImportError) as error:  # fsspec names the package that a URI needs in an ImportError
+        raise InputError(f"Cannot read {catalog}: {error}") from error
+    foreign = [name for name in names if not name.startswith(".")]
     if CATALOG_MARKER in foreign:
         check_format(catalog)
     elif foreign:

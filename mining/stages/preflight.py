@@ -17,7 +17,7 @@ from mining.errors import InputError
 from mining.features.backbone import SIFT
 from mining.features.device import inference_dtype
 from mining.features.embedder import Embedder, ImageFile, current_hash
-from mining.storage import write_whole
+from mining.storage import storage_errors, write_whole
 
 _FILES_TRIED = 20
 _ADVICE = "Use a path that every node mounts, or an object store's URI with its credentials on every node."
@@ -43,7 +43,7 @@ class _Access:
             try:
                 self.marker.read_bytes()
                 write_whole(self.marker.with_name(uuid.uuid4().hex), b"")
-            except Exception as error:  # each object store's client has errors of its own
+            except storage_errors() as error:
                 raise InputError(f"{node} does not share the catalog {self.marker.parents[2]}. {_ADVICE}") from error
 
 
@@ -66,7 +66,7 @@ def preflight(
     in_cache = embedder.cache.folder / f".{staging.name}"
     write_whole(staging / "driver", b"")
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # then no node sees it
+        with contextlib.suppress(*storage_errors()):  # then no node sees it
             write_whole(in_cache, b"")
             stack.callback(in_cache.unlink)
         nodes = runner.engine.on_every_node(partial(_probe, access, in_cache))

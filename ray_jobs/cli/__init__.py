@@ -42,3 +42,9 @@ def main() -> None:
         app(prog_name="fieldmark")
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except Exception as error:
+        from mining.storage import storage_errors
+
+        if not isinstance(error, storage_errors()):
+            raise
+        sys.exit(f"Error: {error}")

@@ -1,7 +1,87 @@
+import os
+from functools import partial
+
 import pytest
 
+from mining import InputError
+from mining.engine import Runner
 
-@pytest.mark.parametrize("placement", ["shards", "actors", "tasks"])
-def test_every_item_comes_back_once(on_ray, placement):
+PLACEMENTS = ["shards", "actors", "tasks"]
+
+
+def refuse_three(item):
+    if item == [3]:
+        raise InputError("Three is refused.")
+
+
+def crash(marks, item):
+    """Item 1 ends its process once, and item 2 always."""
+    mark = marks / str(item[0])
+    if item == [2] or (item == [1] and not mark.exists()):
+        mark.touch()
+        os._exit(1)
+    return item[0]
+
+
+class Remembers:
+    calls = 0
+
+    def __call__(self, item):
+        import torch
+
+        self.calls += 1
+        return os.getpid(), self.calls, torch.get_num_threads()
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_every_item_comes_back_once_and_a_mistake_as_it_was_raised(on_ray, placement):
     items = [list(range(count)) for count in range(20)]
     assert sorted(on_ray.map(sum, items, placement)) == list(enumerate(map(sum, items)))
+    with pytest.raises(InputError, match=r"^Three is refused\.$"):
+        list(on_ray.map(refuse_three, [[number] for number in range(5)], placement))
+
+
+def test_many_units_reuse_a_few_single_threaded_actors_and_their_work(on_ray):
+    results = Runner(on_ray).map("fit", Remembers(), range(100), "actors")
+    calls = {process: count for process, count, _ in sorted(results)}
+    assert len(calls) <= 2
+    assert sum(calls.values()) == 100
+    assert {threads for *_, threads in results} == {1}
+
+
+def test_a_request_that_no_node_can_meet_is_refused(on_ray, monkeypatch):
+    from ray_jobs.resources import Request
+
+    monkeypatch.setenv("FIELDMARK_WAIT_SECONDS", "0")
+    with pytest.raises(InputError, match=r"No node .* has 1 CPU and 0\.25 GPU"):
+        Request(1, 0.25).await_room()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shards", "actors"),
+    [
+        ([{"CPU": 8}], (1, 0, 8), (1, 0, 8)),
+        ([{"CPU": 8, "GPU": 1}, {"CPU": 32}], (4, 0.5, 2), (1, 0.25, 4)),
+        ([{"CPU": 96, "GPU": 4}, {"CPU": 1, "GPU": 1}], (1, 0.5, 9), (1, 0.25, 17)),
+    ],
+)
+def test_requests_follow_the_cluster(monkeypatch, nodes, shards, actors):
+    from ray_jobs import resources
+
+    listed = [{"Alive": True, "Resources": has} for has in nodes] + [
+        {"Alive": False, "Resources": {"CPU": 1, "GPU": 8}}
+    ]
+    monkeypatch.setattr("ray.nodes", lambda: listed)
+    asked = {name: (each.cpus, each.gpus, each.room()) for name, each in resources.requests().items()}
+    assert asked == {"shards": shards, "actors": actors, "tasks": (1, 0, sum(has["CPU"] for has in nodes))}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_an_item_that_crashes_its_worker_is_repeated_and_then_given_up(on_ray, tmp_path, placement):
+    run = partial(Runner(on_ray).map, "work", partial(crash, tmp_path), [[0], [1], [2], [3]], placement)
+    if placement == "shards":
+        with pytest.raises(InputError, match="died at every attempt"):
+            run()
+    else:
+        assert run(if_lost=lambda error: "lost") == [0, 1, "lost", 3]
