@@ -1,5 +1,6 @@
 """Which candidates become patterns, and in what order."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,14 +8,14 @@ import numpy as np
 
 from mining.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
-from mining.selection.evidence import Evidence, gather_evidence
+from mining.selection.evidence import Evidence, gather_evidence, widen
 from mining.selection.locality import LEAST_LOCALITY, LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
 
 LARGEST_AREA = 0.25  # of the median box, as a share of the image
 _SAME_PLACE = 0.4  # IoU; below the 0.5 that defines a repeat, since unseen images overlap a little differently
-_SHORTLIST = 24  # locality checks for a category, each of a few small crops
-_SHORTLIST_OF_MARKS = 12  # on top of those, since a mark's F1 is low by nature
+_SHORTLIST = 24  # locality checks for a category, each of a few small crops; and as many again for its marks
+_NEAR_MISS = 0.15  # a locality that earns another try with wider boxes
 _FOCUS_WEIGHT = 0.5
 _LOCALITY_WEIGHT = 0.2
 
@@ -31,10 +32,12 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
     detectors = {name: array for name, array in candidates.items() if name != UNSEEN_SCORES}
     evidence = gather_evidence(miner, task, detectors, candidates.get(UNSEEN_SCORES))
     merit = evidence.f1 + _FOCUS_WEIGHT * evidence.focus
-    order = np.lexsort((-merit, ~evidence.is_mark))
-    localities = _local_and_distinct(
-        evidence, order[evidence.f1[order] > 0].tolist(), LocalityCheck(miner, task, detectors)
-    )
+    order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
+    sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors))
+    if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
+        sieve.admit(widen(miner, task, detectors, evidence, np.array(near_misses)).tolist())
+
+    localities = sieve.localities
     kept = sorted(localities, key=lambda pattern: -merit[pattern] - _LOCALITY_WEIGHT * min(localities[pattern], 1))
     shortcuts = ShortcutFinder(task.own)
     reasons = [shortcuts.reason(*evidence.occurrences(pattern)) for pattern in kept]
@@ -45,22 +48,34 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
     return Selection(take(detectors | {"threshold": evidence.thresholds, "level": evidence.levels}, kept), findings)
 
 
-def _local_and_distinct(evidence: Evidence, order: list[int], check: LocalityCheck) -> dict[int, float]:
-    """The localities of the patterns that are kept. A pattern that fails gives its repeats a turn, in the next wave."""
-    checks_left = {False: _SHORTLIST, True: _SHORTLIST_OF_MARKS}
-    kept: dict[int, float] = {}
-    while True:
+class _Sieve:
+    """Keeps the patterns whose evidence is in their boxes, and that repeat none kept before."""
+
+    def __init__(self, evidence: Evidence, check: LocalityCheck) -> None:
+        self._evidence, self._check = evidence, check
+        self._checked: Counter[bool] = Counter()
+        self.localities: dict[int, float] = {}
+
+    def admit(self, order: list[int]) -> list[int]:
+        """Returns the near misses. Crops are embedded in waves; one that fails gives its repeats a turn in the next."""
+        near_misses = []
+        while wave := self._next_wave(order):
+            for pattern, locality in zip(wave, self._check(self._evidence, np.array(wave)).tolist(), strict=True):
+                if locality >= LEAST_LOCALITY:
+                    self.localities[pattern] = locality
+                elif locality >= _NEAR_MISS:
+                    near_misses.append(pattern)
+            order = [pattern for pattern in order if pattern not in wave]
+        return near_misses
+
+    def _next_wave(self, order: list[int]) -> list[int]:
         wave: list[int] = []
         for pattern in order:
-            is_mark = bool(evidence.is_mark[pattern])
-            if checks_left[is_mark] and _is_new(evidence, pattern, [*kept, *wave]):
-                checks_left[is_mark] -= 1
+            is_mark = bool(self._evidence.is_mark[pattern])
+            if self._checked[is_mark] < _SHORTLIST and _is_new(self._evidence, pattern, [*self.localities, *wave]):
+                self._checked[is_mark] += 1
                 wave.append(pattern)
-        if not wave:
-            return kept
-        found = zip(wave, check(evidence, np.array(wave)).tolist(), strict=True)
-        kept |= {pattern: locality for pattern, locality in found if locality >= LEAST_LOCALITY}
-        order = [pattern for pattern in order if pattern not in wave]
+        return wave
 
 
 def _is_new(evidence: Evidence, pattern: int, kept: list[int]) -> bool:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mining.boxes import HALF_HEIGHT, area, peak_boxes
+from mining.boxes import area, peak_boxes
 from mining.engine import BATCH
 from mining.features.maps import Features
-from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count
+from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
 from mining.selection.thresholds import best_thresholds
 
 _IMAGES_FOR_MAPS = 32
-_LEVELS = HALF_HEIGHT, 0.6, 0.7, 0.8, 0.9
+_TIGHT, _WIDE = 0.6, 0.35  # levels at which a box is cut, from a map's median to its peak
+_LEVEL_STEP = 0.1
 _WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
 _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 
@@ -40,7 +41,7 @@ class Evidence:
 
 def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_scores: np.ndarray | None) -> Evidence:
     maps = miner.respond(task.shared, detectors, task.own.features[:_IMAGES_FOR_MAPS])
-    levels = _levels(maps)
+    levels = _levels(maps, _TIGHT)
     own = _detect(miner, task, detectors | {"level": levels}, task.own.features)
     if unseen_scores is None:
         without_boxes = detectors | {"threshold": np.full(pattern_count(detectors), np.inf)}
@@ -53,12 +54,21 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     return Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, focus)
 
 
-def _levels(maps: np.ndarray) -> np.ndarray:
-    """A box is its peak at half height. A pattern that covers much of the image is cut higher, down to its core."""
+def widen(miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, patterns: np.ndarray) -> np.ndarray:
+    """Cut these patterns' boxes lower, in place, and say which of them grew."""
+    chosen, before = take(detectors, patterns), evidence.boxes[:, patterns]
+    levels = _levels(miner.respond(task.shared, chosen, task.own.features[:_IMAGES_FOR_MAPS]), _WIDE)
+    evidence.levels[patterns] = levels
+    evidence.boxes[:, patterns] = _detect(miner, task, chosen | {"level": levels}, task.own.features).boxes
+    return patterns[area(evidence.boxes[:, patterns]).sum(axis=0) > area(before).sum(axis=0)]
+
+
+def _levels(maps: np.ndarray, lowest: float) -> np.ndarray:
+    """A pattern that covers much of the image is cut higher, down to its core."""
     best = np.argsort(-maps.max(axis=(2, 3)), axis=0, kind="stable")[: (len(maps) + 1) // 2]
     maps = np.take_along_axis(maps, best[..., None, None], axis=0)
     levels, wide = np.zeros(maps.shape[1], np.float32), np.arange(maps.shape[1])
-    for level in _LEVELS:
+    for level in np.arange(lowest, 1, _LEVEL_STEP).tolist():
         levels[wide] = level
         areas = area(peak_boxes(maps[:, wide].reshape(-1, *maps.shape[2:]), level)).reshape(len(maps), -1)
         wide = wide[np.median(areas, axis=0) > _WANTED_AREA]

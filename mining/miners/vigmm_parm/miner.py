@@ -19,7 +19,6 @@ from mining.settings import Options
 _REFERENCE_IN_MEMORY = 160  # enough to propose patterns; the readouts learn from all
 _LEAST_SHARE_OF_IMAGES = 0.2  # lighter components are pruned
 _FEWEST_IMAGES = 3
-_LAMBDA = 1.0
 
 
 class VigmmParm(Miner[Options]):
@@ -72,4 +71,4 @@ def _within_images(queue: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
     """Without what an image's tokens share, or the mixture would tell the images apart and not their parts."""
     members = torch.nn.functional.one_hot(images).to(queue.dtype)
     means = members.T @ queue / members.sum(dim=0).clamp_min(1)[:, None]
-    return queue - _LAMBDA * (means[images] - queue.mean(dim=0))
+    return queue - means[images]

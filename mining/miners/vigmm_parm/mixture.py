@@ -12,7 +12,6 @@ from sklearn.utils.extmath import randomized_svd
 CONCENTRATION = 0.1
 FEWEST_COMPONENTS, MOST_COMPONENTS = 3, 15
 _LIGHTEST_COMPONENT = 0.03  # as a share of the queue
-_COVARIANCE = "tied"
 _DIMENSIONS = 16  # a queue of a few hundred features cannot fill more
 
 
@@ -51,7 +50,8 @@ def fit_mixture(queue: np.ndarray, seed: int, count: int, variational: bool = Tr
     centre, count = queue.mean(axis=0), min(count, len(queue))
     axes = randomized_svd(queue - centre, min(_DIMENSIONS, *queue.shape), random_state=0)[2]
     points = ((queue - centre) @ axes.T).astype(np.float64)
-    common = {"n_components": count, "covariance_type": _COVARIANCE, "warm_start": True, "random_state": seed}
+    # With a covariance each, one broad Gaussian swallows nearly all of a varied category.
+    common = {"n_components": count, "covariance_type": "tied", "warm_start": True, "random_state": seed}
     if variational:
         gaussians = BayesianGaussianMixture(weight_concentration_prior=CONCENTRATION, tol=0.5, **common)
     else:
