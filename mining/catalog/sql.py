@@ -26,18 +26,23 @@ _IMAGES = """
 """
 
 # Two methods found the same thing when the boxes overlap (IoU > 0.5) in over half of one pattern's images.
+# Images meet by content, since two machines that hold one collection in different folders give it different ids.
 _LINKS = """
-    WITH found AS MATERIALIZED (
-        SELECT o.*, p.method, p.category, count(*) OVER (PARTITION BY pattern_id) AS images
-        FROM occurrences o JOIN patterns p USING (pattern_id) JOIN images i USING (image_id)
-        WHERE p.category IS NULL OR list_contains(i.categories, p.category)
+    WITH described AS MATERIALIZED (
+        SELECT o.*, run_id, method, category FROM occurrences o JOIN patterns USING (pattern_id)
+    ), found AS MATERIALIZED (
+        SELECT *, count(*) OVER (PARTITION BY pattern_id) AS images FROM (
+            SELECT DISTINCT ON (pattern_id, content_hash) o.*, content_hash
+            FROM described o JOIN current_images USING (run_id, image_id)
+            WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category)
+        )
     ), pairs AS (
         SELECT a.pattern_id, b.pattern_id AS other_pattern_id, least(a.images, b.images) AS images,
             greatest(least(a.x + a.width, b.x + b.width) - greatest(a.x, b.x), 0)
             * greatest(least(a.y + a.height, b.y + b.height) - greatest(a.y, b.y), 0) AS shared,
             a.width * a.height + b.width * b.height AS total
-        FROM found a JOIN found b ON a.image_id = b.image_id AND a.category IS NOT DISTINCT FROM b.category
-        WHERE a.method <> b.method
+        FROM found a JOIN found b USING (content_hash)
+        WHERE a.method <> b.method AND coalesce(a.category = b.category, true)
     )
     SELECT pattern_id, other_pattern_id, count(*) / any_value(images) AS overlap
     FROM pairs WHERE shared > 0.5 * (total - shared) GROUP BY ALL HAVING overlap > 0.5

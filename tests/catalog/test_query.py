@@ -2,10 +2,12 @@ import csv
 import io
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import duckdb
 import pyarrow as pa
@@ -13,10 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pycocotools import mask
 
 import mining
 from mining import Catalog, InputError
 from mining.catalog.spreadsheet import write_csv
+from mining.digests import digest
 
 
 def test_tables_are_plain_parquet(mined):
@@ -140,3 +144,28 @@ def test_reading_commands_import_neither_torch_nor_ray(mined, tmp_path):
         "print({'torch', 'ray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "set()"
+
+
+def test_links_join_the_methods_that_box_the_same_place(mined, aquarium, tmp_path):
+    """Mined apart, as on two machines that keep the images in different folders."""
+    elsewhere = mining.mine(shutil.copytree(aquarium.folder, tmp_path / "fish"), tmp_path / "grids", method="grima")
+    catalog = mining.merge([mined(), mined("upm"), elsewhere], tmp_path / "merged")
+    patterns = {row["pattern_id"]: row | {"boxes": {}} for row in catalog.patterns(unconfirmed=True).to_pylist()}
+    for row in catalog.occurrences().to_pylist():
+        pattern = patterns[row["pattern_id"]]
+        if pattern["category"] in (None, row["path"].partition("/")[0]):
+            pattern["boxes"][row["path"]] = [[row["x"], row["y"], row["width"], row["height"]]]
+
+    expected = set()
+    for one, other in permutations(patterns.values(), 2):
+        if one["method"] != other["method"] and len({one["category"], other["category"]} - {None}) == 1:
+            both = one["boxes"].keys() & other["boxes"].keys()
+            same = sum(mask.iou(one["boxes"][path], other["boxes"][path], [0]).item() > 0.5 for path in both)
+            if same > len(one["boxes"]) / 2:
+                expected |= set(permutations([one["pattern_id"], other["pattern_id"]]))
+    assert {(row["pattern_id"], row["other_pattern_id"]) for row in catalog.query("FROM links").to_pylist()} == expected
+    assert ("grima", "vigmm-parm") in {(patterns[one]["method"], patterns[other]["method"]) for one, other in expected}
+
+    one, other = next(pair for pair in sorted(expected) if all(patterns[key]["confirmed"] for key in pair))
+    page = mining.write_report(catalog, tmp_path / "report").parent / f"patterns/{digest(one)}.html"
+    assert f"patterns/{digest(other)}.html" in page.read_text(encoding="utf-8")
