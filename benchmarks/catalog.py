@@ -1,11 +1,13 @@
 """How quickly a large made-up catalog answers, and what a report costs beside mining.
 
-Usage: python -m benchmarks.catalog DATA [queries] [report]
+Usage: python -m benchmarks.catalog DATA [queries] [browsing] [report]
 
-Times are by the clock, and the best of three but for mining.
+Times are by the clock, and those of commands that take seconds are the best of three. `browsing` needs Chromium.
 """
 
+import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
+import mining
 from mining.catalog import Catalog, schema
 from mining.catalog.publish import publish, staging_folder
 from mining.digests import digest
@@ -102,16 +105,59 @@ def measure_queries(data: Path, scratch: Path) -> None:
 
 def measure_report(data: Path, scratch: Path) -> None:
     os.environ["FIELDMARK_CACHE"] = str(scratch / "cache")
-    mining = seconds(command("mine", data / "cub12", "--out", scratch / "birds"), tries=1)
+    mine = seconds(command("mine", data / "cub12", "--out", scratch / "birds"), tries=1)
     report = seconds(command("report", scratch / "birds", "--out", scratch / "report"))
     print("| Set | `mine`, with an empty cache | `report` | Share |\n|---|---|---|---|")
-    print(f"| cub12 | {mining:.1f} s | {report:.1f} s | {report / mining:.0%} |")
+    print(f"| cub12 | {mine:.1f} s | {report:.1f} s | {report / mine:.0%} |")
+
+
+def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
+    """A mined catalog's best patterns, three examples of each, and its images, again and again under new names."""
+    (run,) = catalog.runs
+    best = "SEMI JOIN (FROM patterns WHERE rank = 1) USING (pattern_id)"
+    ids = "pattern_id || n AS pattern_id", "image_id || n AS image_id"
+    names = "[n || name FOR name IN categories] AS categories"
+    place = "row_number() OVER (PARTITION BY pattern_id ORDER BY role = 'best' DESC, score DESC)"
+    tables = {
+        schema.IMAGES_FILE: (f"{ids[1]}, {names}", "images"),
+        schema.PATTERNS_FILE: (f"{ids[0]}, n || category AS category", f"patterns {best}"),
+        schema.EXAMPLES_FILE: (", ".join(ids), f"examples {best} QUALIFY {place} <= 3"),
+        schema.occurrences_file(folder, 0).name: (", ".join(ids), f"occurrences {best}"),
+    }
+    with staging_folder(folder) as staging:
+        staged = staging / run.run_id
+        write_table(staged / schema.RUN_FILE, pa.Table.from_pylist([run.row | {"categories": []}], schema.RUNS))
+        for file, (renamed, rows) in tables.items():
+            statement = f"SELECT t.* REPLACE ({renamed}) FROM (FROM {rows}) t, range(1000, {1000 + times}) copies(n)"
+            write_table(staged / file, catalog.query(statement))
+        publish(staged, folder, run.run_id)
+
+
+def measure_browsing(data: Path, scratch: Path) -> None:
+    from playwright.sync_api import sync_playwright
+
+    birds = mining.mine(data / "cub12", scratch / "few")
+    repeat_categories(birds, absolute(scratch / "many"), math.ceil(CATEGORIES / len(birds.categories())))
+    overview = mining.write_report(scratch / "many", scratch / "pages")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def painted(action: Callable[[], object]) -> str:
+            frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+            return f"{seconds(lambda: (action(), page.evaluate(frame)), tries=1):.2f} s"
+
+        opening = painted(partial(page.goto, overview.as_uri()))
+        sorting = painted(partial(page.select_option, "#sort", "f1"))
+        searching = painted(partial(page.fill, "#search", "bunting"))
+        cards = page.locator(".cards > li").count()
+    print("| Categories | Opening the overview | Sorting | Searching |\n|---|---|---|---|")
+    print(f"| {cards:,} | {opening} | {sorting} | {searching} |")
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    parts = {"queries": measure_queries, "report": measure_report}
+    parts = {"queries": measure_queries, "browsing": measure_browsing, "report": measure_report}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[2:] or parts:
             parts[part](Path(sys.argv[1]), Path(scratch))

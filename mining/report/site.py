@@ -11,6 +11,7 @@ import numpy as np
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
+from mining.catalog.spreadsheet import write_csv
 from mining.collection import UnreadableImage
 from mining.digests import digest
 from mining.outputs import local_path, output_folder
@@ -36,7 +37,10 @@ def write_report(
     catalog = Catalog.open(catalog)
     progress, pictures = progress or Progress(), Pictures(catalog, images)
     with output_folder(out, "report") as folder:
-        content = Content(catalog, catalog.patterns(unconfirmed=unconfirmed))
+        patterns = catalog.patterns(unconfirmed=unconfirmed)
+        content = Content(catalog, patterns)
+        with (folder / "patterns.csv").open("w", encoding="utf-8", newline="") as stream:
+            write_csv(patterns, stream)
         for name in "categories", "patterns", "images":
             (folder / name).mkdir()
         for file in Path(__file__).with_name("static").iterdir():

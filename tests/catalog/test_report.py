@@ -1,5 +1,8 @@
 import shutil
+from operator import itemgetter
+from pathlib import Path
 from urllib.parse import unquote
+from urllib.request import urlopen
 
 import numpy as np
 import pyarrow as pa
@@ -182,6 +185,38 @@ def test_a_box_is_drawn_where_the_catalog_says(view, page, report, two_methods, 
     assert drawn == pytest.approx([stored[name] * zoom for name in ("x", "y", "width", "height")], abs=2)
     assert -1 <= box["x"] - window["x"] <= window["width"] - box["width"] + 1
     assert (picture["width"] > window["width"] + 1) == (view == "Crop")
+
+
+def test_an_image_draws_a_few_boxes_and_the_others_on_request(page, report):
+    crowded = max(report.glob("images/*.html"), key=lambda file: file.stat().st_size)
+    page.goto(crowded.as_uri())
+    listed, drawn = page.locator(".legend [data-pattern]"), page.locator(".photo .box:visible")
+    at_first = drawn.count()
+    assert 0 < at_first < listed.count()
+    listed.last.locator("a").focus()
+    assert drawn.count() == at_first + 1
+    page.check("#every-box")
+    assert drawn.count() == listed.count()
+
+
+def test_shortcuts_are_on_the_overview_with_a_map_of_their_places(report, two_methods):
+    flagged = {digest(row["pattern_id"]): row for row in two_methods.patterns().to_pylist() if row["likely_shortcut"]}
+    entries = {Path(entry.a["href"]).stem: entry for entry in read_page(report / "index.html").select("#shortcuts li")}
+    kind = itemgetter("category", "shortcut_reason")
+    assert sorted(kind(flagged[key]) for key in entries) == sorted(set(map(kind, flagged.values()))) != []
+    for key, entry in entries.items():
+        places = np.array(Image.open(urlopen(entry.select_one(".places img")["src"])).convert("RGBA"))[..., 3] > 0
+        centres = two_methods.query(
+            "SELECT (y + o.height / 2) / i.height, (x + o.width / 2) / i.width "
+            "FROM occurrences o JOIN images i USING (image_id) WHERE pattern_id = ? AND ? IN categories",
+            [flagged[key]["pattern_id"], flagged[key]["category"]],
+        )
+        assert places[tuple((np.array(centres.columns) * len(places)).astype(int))].all()
+        assert places.mean() < 0.8
+
+
+def test_the_figures_come_as_a_spreadsheet(report, two_methods, fieldmark):
+    assert (report / "patterns.csv").read_text(encoding="utf-8") == fieldmark("patterns", two_methods.location, "--csv")
 
 
 def test_odd_names_stay_text_and_fit_a_narrow_screen(page, odd, tmp_path):
