@@ -1,0 +1,116 @@
+"""The docs against the product. Every command that they show must parse, and those of the manual's pages are run."""
+
+import re
+import shlex
+import shutil
+import textwrap
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import mining
+from mining.catalog import schema
+from mining.settings import Settings
+from ray_jobs.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
+# The other pages' commands train networks, download other backbones or start clusters.
+RUN = ["README.md", *(f"docs/{name}.md" for name in ("using", "commands", "catalog", "inputs", "grids"))]
+COMMANDS = typer.main.get_command(app).commands
+
+CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```|(?<=\n\n)((?: {4}[^\n]*\n)+)", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"""^(?:\S*/)?fieldmark ((?:"[^"]*"|'[^']*'|\\\n|[^\n>|#])*)""", re.MULTILINE)
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page):
+    return [(language, code or textwrap.dedent(plain)) for language, code, plain in CODE_BLOCK.findall(text_of(page))]
+
+
+def commands(code):
+    return [shlex.split(line.replace("\\\n", "")) for line in COMMAND.findall(code)]
+
+
+@pytest.fixture(scope="module")
+def desk(aquarium, mined, tmp_path_factory):
+    """The files that the examples name."""
+    folder = tmp_path_factory.mktemp("desk")
+    (folder / "photos").symlink_to(aquarium.folder)
+    (folder / "new-photos").mkdir()
+    for name in aquarium.species:
+        shutil.copy(aquarium.folder / name / "0001.jpg", folder / "new-photos" / f"{name}.jpg")
+    shutil.copy(folder / "new-photos/eyespot.jpg", folder / "new.jpg")
+    np.savez(folder / "boards.npz", *np.random.default_rng(0).integers(0, 4, (30, 7, 7)))
+    mining.merge([mined()], folder / "catalog")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run_once(mined):
+    """Several pages start with the same command. Where work runs is the business of tests/ray."""
+    meant = {"SOURCE": "photos", "CATALOG": "catalog", "PATTERN": mined().patterns("eyespot")["pattern_id"][0].as_py()}
+    done = set()
+
+    def run(words):
+        placing = {at + step for at, word in enumerate(words) if word in ("--address", "--engine") for step in (0, 1)}
+        words = tuple(meant.get(word, word) for at, word in enumerate(words) if at not in placing)
+        if words not in done:
+            result = CliRunner().invoke(app, words, catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+            assert result.stdout.strip() not in ("", "[]"), words
+            done.add(words)
+
+    return run
+
+
+@pytest.mark.parametrize("page", RUN)
+def test_the_examples_run(page, desk, run_once, monkeypatch):
+    monkeypatch.chdir(desk)
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        for words in commands(code):
+            run_once(words)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_settings_are_valid(page):
+    for language, code in blocks(page):
+        if language == "toml":
+            Settings.model_validate(tomllib.loads(code))
+        for name, *words in commands(code):
+            if not name.startswith("-") and "--help" not in words:
+                COMMANDS[name].make_context(name, words)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", text_of(page))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_each_job_takes_at_most_three_commands():
+    assert [1 <= len(commands(code)) <= 3 for _, code in blocks("docs/using.md")] == [True] * 4
+
+
+def test_every_command_option_and_function_is_documented():
+    words = set(re.findall(r"[\w-]+", text_of("docs/commands.md") + text_of("docs/grids.md")))
+    options = {flag for command in COMMANDS.values() for one in command.params for flag in one.opts if flag[0] == "-"}
+    assert {*COMMANDS, *options, *mining.__all__} - words == set()
+
+
+@pytest.mark.parametrize("table", ["patterns", "occurrences", "images", "runs", "links"])
+def test_the_schema_is_as_documented(table, mined):
+    page = text_of("docs/catalog.md")
+    first_cells = re.findall(r"^\| (`.*?) \|", page.split(f"### {table}\n")[1].split("\n##")[0], re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(first_cells))) == set(mined().query(f"FROM {table} LIMIT 0").column_names)
+    assert f"**format {schema.FORMAT_VERSION}**" in page
