@@ -16,7 +16,8 @@ from upath import UPath
 from mining.errors import InputError
 from mining.finetuning.team import Team
 from mining.storage import is_local
-from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker
+from ray_jobs.resources import Request, working_nodes
+from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker, this_node
 
 _MOST_FAILURES = 3
 
@@ -24,7 +25,7 @@ _MOST_FAILURES = 3
 def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
     """The last checkpoint. Every node must reach `folder`, as it must the catalog."""
     os.environ.setdefault("RAY_TRAIN_ENABLE_PRINT_PATCH", "0")
-    messages = Queue(actor_options={"num_cpus": 0, "label_selector": _this_node()})
+    messages = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     trainer = TorchTrainer(
         partial(run_worker, work, messages),
         torch_config=LoopbackConfig() if on_loopback() else TorchConfig(),
@@ -41,6 +42,9 @@ def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Calla
         relayed = pool.submit(_relay, messages, note)
         try:
             result = trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            last = str(error).strip().splitlines()[-1]
+            raise InputError(f"Fine-tuning failed {_MOST_FAILURES + 1} times. The last cause: {last}") from error
         finally:
             messages.put(None)
             if mistake := relayed.result():
@@ -61,16 +65,11 @@ def _relay(messages: Queue, note: Callable[[str], None]) -> InputError | None:
 
 
 def _scaling(workers: int) -> ray.train.ScalingConfig:
-    """A GPU each, shared with the worker's loader. Without GPUs, an equal share of the cores."""
-    if ray.cluster_resources().get("GPU"):
-        return ray.train.ScalingConfig(workers, use_gpu=True, resources_per_worker={"GPU": 1 - LOADER_GPUS})
-    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    # Leave out the largest of several nodes, so that the team still fits if one is lost.
-    spare = sorted(nodes)[:-1]
-    room = spare if sum(spare) >= workers else nodes
-    cores = max((n for n in range(1, max(room) + 1) if sum(node // n for node in room) >= workers), default=1)
-    return ray.train.ScalingConfig(workers, resources_per_worker={"CPU": cores})
-
-
-def _this_node() -> dict[str, str]:
-    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    """A GPU each, shared with its loader, or an equal share of the cores. The team shrinks with the cluster."""
+    nodes = working_nodes()
+    if any(node["Resources"].get("GPU") for node in nodes):
+        each: dict[str, float] = {"GPU": 1 - LOADER_GPUS}
+    else:
+        shares = range(1, int(max((node["Resources"]["CPU"] for node in nodes), default=1)) + 1)
+        each = {"CPU": max((cores for cores in shares if Request(cores).room() >= workers), default=1)}
+    return ray.train.ScalingConfig(num_workers=(1, workers), use_gpu="GPU" in each, resources_per_worker=each)

@@ -48,6 +48,10 @@ def on_loopback() -> bool:
     return address == "localhost" or ipaddress.ip_address(address).is_loopback
 
 
+def this_node() -> dict[str, str]:
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
 def run_worker(work: Callable[[Team], None], messages: Queue) -> None:
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
@@ -83,12 +87,13 @@ class _RayTeam(Team):
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=_PREFETCHED_BYTES
         )
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         stream = ray.data.from_items(list(epochs), override_num_blocks=len(epochs)).map_batches(
             _Loader,  # type: ignore[arg-type]
-            fn_constructor_args=([ray.put(load)],),
+            fn_constructor_args=([ray.put(load)], torch.get_num_threads()),
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1),
+            label_selector=this_node(),
             num_cpus=0,  # the team may hold every core
             num_gpus=LOADER_GPUS if torch.cuda.is_available() else 0,
         )
@@ -118,7 +123,8 @@ class _RayTeam(Team):
 
 
 class _Loader:
-    def __init__(self, load: "list[ray.ObjectRef[Any]]") -> None:
+    def __init__(self, load: "list[ray.ObjectRef[Any]]", threads: int) -> None:
+        torch.set_num_threads(threads)
         self._load = ray.get(load[0])
 
     def __call__(self, rows: dict[str, np.ndarray]) -> Iterator[dict[str, list[bytes]]]:

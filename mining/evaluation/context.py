@@ -109,10 +109,11 @@ class Context:
         """Only those that count as evidence: no copy of a fit image, and one for each group."""
         return self._images("held_out", MOST_HELD_OUT_IMAGES)
 
-    def measure(self, title: str, work: Measure, images: Images) -> list[np.ndarray]:
+    def measure(self, title: str, work: Measure, images: Images, embedder: Embedder | None = None) -> list[np.ndarray]:
         """Fan `work` out over the features of one or more images. Each array that it returns has a row an image."""
         shards = self.runner.shards(images.files)
-        return _stacked(self.runner.map(title, partial(_measure_shard, self.embedder, work), shards, "shards"))
+        measured = partial(_measure_shard, embedder or self.embedder, work)
+        return _stacked(self.runner.map(title, measured, shards, "shards"))
 
     def _images(self, split: str, most: int) -> Images:
         run = self.run.row

@@ -10,6 +10,8 @@ from mining.errors import InputError
 from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
+from mining.evaluation.frequency_rate import frequency_rate
+from mining.evaluation.joint_softmax import joint_softmax
 from mining.evaluation.localisation import corloc, keypoints
 from mining.evaluation.proposals import proposals
 from mining.evaluation.quality import pattern_quality
@@ -30,6 +32,8 @@ def _quality(context: Context) -> Mapping[str, Any] | None:
 SECTIONS: dict[str, Section] = {
     "quality": _quality,
     "classification": classification,
+    "frequency_rate": frequency_rate,
+    "joint_softmax": joint_softmax,
     "proposals": proposals,
     "bag_of_grids": bag_of_grids,
     "corloc": corloc,

@@ -1,6 +1,7 @@
-"""The UPM paper's classifier on frozen features: the image, its object and its parts, each embedded alone."""
+"""The UPM paper's classifier: the image, its object and its parts, each embedded alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,14 +9,21 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from mining.boxes import area
+from mining.catalog.publish import staging_folder
+from mining.catalog.schema import WEIGHTS_FILE
 from mining.engine import BATCH, chunks
 from mining.evaluation.classification import class_truths, classifier_figures, lead_figures
 from mining.evaluation.classifiers import svm, tuned_decisions
-from mining.evaluation.context import Context, Images
+from mining.evaluation.context import Context
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
 from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.maps import Features
+from mining.finetuning.batches import Example
+from mining.finetuning.tuning import trunk_of, tune
 from mining.miners.model import Model
+
+Crop = tuple[ImageFile, View]
 
 # Of the streams, which are the image, the object and then each part.
 ABLATION = {
@@ -36,7 +44,7 @@ def streams(context: Context) -> dict[str, Any] | None:
     if not len(truth) or fit_truth.shape[1] < 2:
         return None
     single = is_single_label(np.concatenate([fit_truth, truth]))
-    fit, held_out = _stream_vectors(context, context.fit), _stream_vectors(context, context.held_out)
+    fit, held_out = _stream_vectors(context, fit_truth)
     decisions = {
         name: tuned_decisions(
             f"tune {name}", svm, _joined(fit[:, used]), fit_truth, _joined(held_out[:, used]), single, context.runner
@@ -62,25 +70,46 @@ def crop_boxes(boxes: np.ndarray) -> np.ndarray:
     return np.where(area(boxes)[..., None] > 0, boxes, objects)
 
 
-def _stream_vectors(context: Context, images: Images) -> np.ndarray:
-    """[images, streams, channels], each of unit length."""
-    shards = context.runner.shards(images.files)
-    work = partial(_embed_streams, context.model, context.embedder)
-    return np.concatenate(context.runner.map("embed streams", work, shards, "shards"))
+def _stream_vectors(context: Context, fit_truth: np.ndarray) -> list[np.ndarray]:
+    """For the fit images and the held-out ones: [images, streams, channels], each of unit length."""
+    both = context.fit, context.held_out
+    located = [context.measure("locate", partial(_locate, context.model), images) for images in both]
+    pooled, boxes = map(np.concatenate, zip(*located, strict=True))
+    files, vectors = context.fit.files + context.held_out.files, [pooled]
+    part_side = max(context.embedder.backbone.settings.image_size // 2, _SMALLEST_PART_SIDE)  # half, as in the paper
+    for stream, own in enumerate(boxes.swapaxes(0, 1).tolist()):
+        views = [View(*box)._replace(side=part_side if stream else None) for box in own]
+        crops = list(zip(files, views, strict=True))
+        with _stream_embedder(context, crops[: len(fit_truth)], fit_truth) as embedder:
+            shards = context.runner.map(
+                "embed stream", partial(_pooled, embedder), context.runner.shards(crops), "shards"
+            )
+        vectors.append(np.concatenate(shards))
+    return np.split(np.stack([normalize(each.astype(np.float32)) for each in vectors], axis=1), [len(fit_truth)])
 
 
-def _embed_streams(model: Model, embedder: Embedder, files: Sequence[ImageFile]) -> np.ndarray:
+@contextmanager
+def _stream_embedder(context: Context, crops: Sequence[Crop], truth: np.ndarray) -> Iterator[Embedder]:
+    """The run's backbone. If that was fine-tuned, a copy that has gone on to learn the stream's crops."""
+    settings = context.run.settings
+    if settings.finetune is None:
+        yield context.embedder
+        return
+    recipe = settings.finetune.model_copy(update={"response_maps": False, "loss": "ce", "sampling": "vigmm"})
+    labels = [tuple(np.flatnonzero(row).tolist()) for row in truth[:, truth.any(axis=0)]]
+    examples = [Example(file, own, view) for (file, view), own in zip(crops, labels, strict=True) if own]
+    with staging_folder(context.catalog.location) as scratch:  # the one place that every node can reach
+        trunk = trunk_of(context.embedder, recipe)
+        yield tune(trunk, examples, recipe, settings.seed, scratch / WEIGHTS_FILE, context.runner).embedder
+
+
+def _locate(model: Model, features: Features) -> list[np.ndarray]:
     patterns = np.array(patterns_of_kind(model, "object") + patterns_of_kind(model, "part"))
-    part_side = max(embedder.backbone.settings.image_size // 2, _SMALLEST_PART_SIDE)  # half, as in the paper
-    vectors = []
-    for batch in chunks(files, BATCH):
-        whole = embedder.features(batch)
-        pooled = [whole.pooled]
-        for stream, boxes in enumerate(crop_boxes(model.detect(whole, patterns).boxes).swapaxes(0, 1)):
-            views = [View(*box)._replace(side=part_side if stream else None) for box in boxes.tolist()]
-            pooled.append(embedder.features(batch, views).pooled)
-        vectors.append(np.stack([normalize(each.astype(np.float32)) for each in pooled], axis=1))
-    return np.concatenate(vectors)
+    return [features.pooled, crop_boxes(model.detect(features, patterns).boxes)]
+
+
+def _pooled(embedder: Embedder, crops: Sequence[Crop]) -> np.ndarray:
+    return np.concatenate([embedder.features(*zip(*batch, strict=True)).pooled for batch in chunks(crops, BATCH)])
 
 
 def _joined(vectors: np.ndarray) -> np.ndarray:

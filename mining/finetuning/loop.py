@@ -35,6 +35,8 @@ class Training:
     start: bytes | None
 
     def __call__(self, team: Team) -> None:
+        images = f"{len(self.batches.training):,} images, and {len(self.batches.validation):,} to validate"
+        team.note(f"fine-tune: {images}, on {team.size} worker{'s' * (team.size > 1)}")
         loop = _Loop(self.batches, team)
         if saved := team.restore() or self.start:
             loop.restore(read_checkpoint(saved))

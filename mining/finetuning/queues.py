@@ -81,4 +81,4 @@ class Queues(nn.Module):
         variational = self.recipe.sampling == "vigmm"
         count = MOST_COMPONENTS if variational else self.recipe.components
         queue, start = self._queue(category), self.recipe.initialisation
-        return fit_mixture(queue, seed_for(seed, category), count, variational=variational, start=start).pruned(queue)
+        return fit_mixture(queue, seed_for(seed, category), count, variational, start, isotropic=True).pruned(queue)

@@ -65,13 +65,12 @@ def _trained(batches: Batches, folder: UPath, runner: Runner) -> Checkpoint:
     recipe, trunk = batches.recipe, batches.trunk
     content = [(example.file.content_hash, example.labels, example.view) for example in batches.examples]
     job = content, recipe.model_dump(exclude={"workers"}), batches.seed
-    key = digest("fine-tune", trunk.backbone.cache_key, job, version("fieldmark"))
+    key = digest("fine-tune", trunk.features_key, job, version("fieldmark"))
     start = stored["checkpoint"].tobytes() if (stored := trunk.cache.get(key)) else None
     if start and not (checkpoint := read_checkpoint(start))["resume"]:
         runner.progress.note("fine-tune: the cache has the weights of this job")
         return checkpoint
 
-    runner.progress.note(f"fine-tune: {len(batches.training):,} images, and {len(batches.validation):,} to validate")
     most = recipe.workers or max(recipe.batch_size // _FEWEST_IMAGES_A_WORKER, 1)
     workers = min(most, recipe.batch_size, runner.engine.workers)
     return read_checkpoint(runner.engine.train(Training(batches, key, start), workers, folder, runner.progress.note))

@@ -44,7 +44,9 @@ def assign_components(queue: torch.Tensor, seed: int, most: int = MOST_COMPONENT
     return fit_mixture(features, seed, most).assign(features)
 
 
-def fit_mixture(queue: np.ndarray, seed: int, count: int, variational: bool = True, start: str = "k-means") -> Mixture:
+def fit_mixture(
+    queue: np.ndarray, seed: int, count: int, variational: bool = True, start: str = "k-means", isotropic: bool = False
+) -> Mixture:
     """At most `count` Gaussians; without `variational`, that many. `start` may also be "random" or "class-centre"."""
     queue = np.resize(queue, (max(len(queue), 2), queue.shape[1]))  # scikit-learn refuses a single feature
     centre, count = queue.mean(axis=0), min(count, len(queue))
@@ -56,6 +58,8 @@ def fit_mixture(queue: np.ndarray, seed: int, count: int, variational: bool = Tr
         gaussians = BayesianGaussianMixture(weight_concentration_prior=CONCENTRATION, tol=0.5, **common)
     else:
         gaussians = GaussianMixture(tol=0.5 / len(points), **common)  # this one's tolerance is for each point
+    if variational and isotropic:  # a prior of each axis's own variance lets Gaussians split along axes of noise
+        gaussians.set_params(covariance_prior=np.full(len(axes), points.var(axis=0).mean() + 1e-9))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if start != "k-means" and count > 1:
             # One step on the starting points alone puts a Gaussian on each, and the next fit goes on from there.
