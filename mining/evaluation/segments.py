@@ -9,6 +9,7 @@ from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.preprocessing import normalize
 
 from mining.boxes import iou
+from mining.trimming import trimmed_boxes
 
 _TEMPERATURE = 0.2
 _FEWEST_CELLS = 3
@@ -36,14 +37,7 @@ def segment(tokens: np.ndarray) -> Segments:
     costs = np.concatenate([np.zeros(leaves), costs]) + 1e-9
     separation = np.sqrt(costs[parents] * np.maximum(costs[parents] - costs, 0.05 * costs[parents]))
     kept = cells.sum(axis=1) >= min(_FEWEST_CELLS, leaves)
-    return Segments(cells[kept], trimmed_boxes(cells[kept].reshape(-1, side, side)), separation[kept])
-
-
-def trimmed_boxes(masks: np.ndarray) -> np.ndarray:
-    """For [masks, rows, columns], boxes as shares of the map that leave out a few stray cells on each side."""
-    profiles = [masks.sum(axis=axis) / masks.sum(axis=(1, 2))[:, None] for axis in (1, 2)]
-    edges = [_quantile(profile, share) for share in (_STRAY_SHARE, 1 - _STRAY_SHARE) for profile in profiles]
-    return np.stack(edges, axis=1)
+    return Segments(cells[kept], trimmed_boxes(cells[kept].reshape(-1, side, side), _STRAY_SHARE), separation[kept])
 
 
 def pattern_support(segments: Segments, heat: np.ndarray, presence: np.ndarray) -> np.ndarray:
@@ -61,9 +55,3 @@ def best_boxes(boxes: np.ndarray, merits: np.ndarray, count: int) -> np.ndarray:
         chosen.append(boxes[merits.argmax()])
         merits = merits * (1 - iou(chosen[-1], boxes) ** 2)
     return np.stack(chosen)
-
-
-def _quantile(profiles: np.ndarray, share: float) -> np.ndarray:
-    """Where, from 0 to 1, each row's mass reaches `share`, if it is spread evenly within a cell."""
-    before = profiles.cumsum(axis=1) - profiles
-    return np.clip((share - before) / np.maximum(profiles, 1e-9), 0, 1).mean(axis=1)

@@ -67,7 +67,7 @@ def test_the_object_is_the_connected_region_with_the_most_support():
     maps[0, 1:4, 2:7], maps[0, 6, 8] = 1, 3
     cells, boxes = regions.largest_regions(maps.flatten(1), (8, 10), 0.5)
     assert torch.equal(cells[0], (maps[0] == 1).flatten().float()) and not cells[1].any()
-    np.testing.assert_allclose(boxes, [[0.2, 1 / 8, 0.7, 4 / 8], [0, 0, 0, 0]])
+    np.testing.assert_allclose(boxes, [[0.2, 1 / 8, 0.7, 4 / 8], [0, 0, 0, 0]], atol=0.005)
 
 
 @pytest.mark.parametrize("seed", range(5))

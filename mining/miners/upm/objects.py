@@ -35,7 +35,7 @@ def fit_objects(maps: np.ndarray, options: UpmOptions) -> tuple[Arrays, Objects]
     shared = {"mean": mean_token(maps)}
     tokens = unit_tokens(maps, shared["mean"])
     if (options.transactions or ("tokens" if np.any(maps[:1] < 0) else "channels")) == "tokens":
-        shared["probe"] = support.foreground_probe(maps, tokens).cpu().numpy()
+        shared["probe"] = _fit_probe(maps, tokens)
     else:
         counts = [support.activation_transactions(maps[batch]).sum(0) for batch in _batches(maps)]
         kept = support.central_maps(torch.stack(counts).sum(0), maps.shape[1:3], options.kept_maps)
@@ -60,6 +60,12 @@ def object_scores(shared: Arrays, objects: Objects) -> torch.Tensor:
 
 def transaction_kind(shared: Arrays) -> str:
     return "tokens" if "probe" in shared else "channels"
+
+
+def _fit_probe(maps: np.ndarray, tokens: torch.Tensor) -> np.ndarray:
+    """First on a rough guess, and then on the support maps that this gives, which follow outlines better."""
+    rough = support.foreground_probe(tokens, support.rough_foreground(maps)).cpu().numpy()
+    return support.foreground_probe(tokens, _support_maps({"probe": rough}, maps, tokens)).cpu().numpy()
 
 
 def _support_maps(shared: Arrays, maps: np.ndarray, tokens: torch.Tensor) -> torch.Tensor:

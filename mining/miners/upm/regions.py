@@ -7,8 +7,10 @@ from torch.nn.functional import interpolate, normalize
 
 from mining.features.tokens import as_tensor
 from mining.miners.upm.support import cell_centres
+from mining.trimming import trimmed_boxes
 
 _ZOOM = 3  # odd, so that each cell's centre is a point of the finer grid
+_STRAY_SHARE = 0.004  # of a region's sum may lie beyond each edge of its box
 _KMEANS_ROUNDS = 10
 
 
@@ -18,15 +20,12 @@ def largest_regions(maps: torch.Tensor, shape: tuple[int, ...], level: float) ->
     Maps are enlarged first, so that edges fall between cells. Where nothing is above `level`, both are all zero.
     """
     fine = interpolate(maps.unflatten(1, shape)[:, None], scale_factor=_ZOOM, mode="bilinear")[:, 0].cpu().numpy()
-    cells, boxes = np.zeros((len(maps), *shape), np.float32), np.zeros((len(maps), 4), np.float32)
-    for index, values in enumerate(fine):
-        labels, count = ndimage.label(values > level)
-        if count:
-            best = np.bincount(labels.ravel(), values.ravel())[1:].argmax()
-            rows, columns = ndimage.find_objects(labels)[best]
-            cells[index] = labels[_ZOOM // 2 :: _ZOOM, _ZOOM // 2 :: _ZOOM] == best + 1
-            boxes[index] = np.divide([columns.start, rows.start, columns.stop, rows.stop], values.shape[::-1] * 2)
-    return as_tensor(cells).flatten(1), boxes
+    for values in fine:
+        labels, _ = ndimage.label(values > level)
+        sums = np.bincount(labels.ravel(), values.ravel())
+        values *= labels == 1 + sums[1:].argmax() if len(sums) > 1 else 0
+    cells = fine[:, _ZOOM // 2 :: _ZOOM, _ZOOM // 2 :: _ZOOM] > 0
+    return as_tensor(cells).flatten(1).float(), trimmed_boxes(fine, _STRAY_SHARE)
 
 
 def kmeans_distances(support: torch.Tensor, cells: torch.Tensor, shape: tuple[int, ...], count: int) -> torch.Tensor:

@@ -39,32 +39,34 @@ def central_maps(holdings: torch.Tensor, shape: tuple[int, int], share: float) -
     return torch.zeros_like(centrality).index_fill_(0, kept, 1)
 
 
-def foreground_probe(maps: np.ndarray, tokens: torch.Tensor) -> torch.Tensor:
-    """A direction that tells objects from backgrounds throughout a sample.
-
-    It is a ridge regression on a rough guess: central cells that are unlike their image's border.
-    """
+def rough_foreground(maps: np.ndarray) -> torch.Tensor:
+    """[images, cells]: 1 on central cells that are unlike their image's border."""
     uncentred = unit_tokens(maps, np.zeros(1, np.float32))
-    border = torch.ones(maps.shape[1:3], device=tokens.device)
+    border = torch.ones(maps.shape[1:3], device=uncentred.device)
     border[1:-1, 1:-1] = 0
     unlike_border = -(uncentred @ (border.flatten() @ uncentred)[..., None])[..., 0]
-    guess = (stretched(stretched(unlike_border) * centre_prior(maps.shape[1:3]).sqrt()) > 0.5).float().flatten()
+    return (stretched(stretched(unlike_border) * centre_prior(maps.shape[1:3]).sqrt()) > 0.5).float()
+
+
+def foreground_probe(tokens: torch.Tensor, guess: torch.Tensor) -> torch.Tensor:
+    """A direction that tells objects from backgrounds throughout a sample: a ridge regression on [images, cells]."""
     inputs = tokens.flatten(0, 1)
     mean = inputs.mean(0)
     covariance = inputs.T @ inputs / len(inputs) - mean.outer(mean)
     covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean() + 1e-6)
-    return torch.linalg.solve(covariance, (guess - guess.mean()) @ inputs / len(inputs))
+    return torch.linalg.solve(covariance, (guess - guess.mean()).flatten() @ inputs / len(inputs))
 
 
 def token_support(tokens: torch.Tensor, probe: torch.Tensor) -> torch.Tensor:
-    """Each foreground token is a transaction of the cells that look like it. The peak of each map is scaled to 1."""
+    """Each foreground token is a transaction of the cells that look like it. Support is blended with the probe."""
     foreground = stretched(tokens @ probe)
     seeds = slice(None, None, tokens.shape[1] // _MOST_TOKEN_TRANSACTIONS + 1)
     relative = normalize(tokens - tokens.mean(1, keepdim=True), dim=2)
     transactions = (relative[:, seeds] @ relative.mT).gt_(_ALIKE)
     likely = (foreground > 0.5).float()
     purity = (transactions @ likely[..., None])[..., 0] / transactions.sum(2).clamp_min(1)
-    return stretched(support(transactions, likely[:, seeds] * purity**2)) * (2 * foreground).clamp_max(1)
+    held = stretched(support(transactions, likely[:, seeds] * purity**2))
+    return (held * foreground * (2 * foreground).clamp_max(1)).sqrt()
 
 
 def otsu_threshold(values: torch.Tensor) -> float:
