@@ -59,7 +59,7 @@ def fit_mixture(
     else:
         gaussians = GaussianMixture(tol=0.5 / len(points), **common)  # this one's tolerance is for each point
     if variational and isotropic:  # a prior of each axis's own variance lets Gaussians split along axes of noise
-        gaussians.set_params(covariance_prior=np.full(len(axes), points.var(axis=0).mean() + 1e-9))
+        gaussians.set_params(covariance_prior=np.eye(len(axes)) * (points.var(axis=0).mean() + 1e-9))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if start != "k-means" and count > 1:
             # One step on the starting points alone puts a Gaussian on each, and the next fit goes on from there.
