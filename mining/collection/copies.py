@@ -20,7 +20,7 @@ _WHITENING = np.hypot(*np.meshgrid(_ORDERS, _ORDERS))
 _FAINTEST_AMPLITUDE = 0.5
 
 _TINY_WIDTH = 48
-_NEIGHBOURS = 4
+_NEIGHBOURS = 8
 _SEARCH_RADIUS = 16
 _SEARCH_SLACK = 2  # The search may miss a neighbour beyond a third of the radius, which keeps it fast.
 _CHUNK = 2_000
@@ -102,19 +102,25 @@ def _same_photo(first: np.ndarray, second: np.ndarray, tiny: np.ndarray) -> np.n
     opposed = _count_bits(first["rising"] & second["falling"] | first["falling"] & second["rising"])
     strong = np.minimum(*(_count_bits(side["rising"] | side["falling"]) for side in (first, second)))
 
+    steps = np.abs(np.diff(luma, axis=1))[:, :, 1:] + np.abs(np.diff(luma, axis=2))[:, 1:]
+    median_step, high_step = np.quantile(steps.reshape(-1, 15 * 15), [0.5, 0.75], axis=1)
+
     # An ordinary copy keeps nearly all its detail, and its thumbnails hardly change.
     contrast = np.minimum(np.ptp(first["luma"], axis=(1, 2)), np.ptp(second["luma"], axis=(1, 2)))
     tolerance = np.minimum(2 + contrast / 10, 5 + 5 * mean_luma)
-    faithful = (agreeing >= 0.88 * strong) & (mean_luma <= 3) & (worst_luma <= tolerance) & (worst_chroma <= 6)
+    # Any two specks in one place on a plain ground share most of their spectrum.
+    same_spectrum = agreeing >= np.where((high_step == 0) & ~tiny, 0.95, 0.88) * strong
+    faithful = same_spectrum & (mean_luma <= 3) & (worst_luma <= tolerance) & (worst_chroma <= 6)
+    # In an icon, JPEG's blocks are as large as the subject, and blur its sharp edges and colours.
+    icon = tiny & (agreeing >= 0.8 * strong) & (worst_chroma <= np.minimum(3 * worst_luma, 30))
+    icon &= worst_luma <= np.minimum(contrast / 10, 12 * mean_luma)
 
     # A very small or rough copy changes more, but evenly, and by less than the photo's own texture. A mark does not.
-    steps = np.abs(np.diff(luma, axis=1))[:, :, 1:] + np.abs(np.diff(luma, axis=2))[:, 1:]
-    # In a tiny image, JPEG's blocks are as large as the subject, and spread its texture over a plain ground.
-    texture = np.where(tiny, *np.quantile(steps.reshape(-1, 15 * 15), [0.75, 0.5], axis=1))
+    texture = np.where(tiny, high_step, median_step)
     even = (worst_luma <= 7 * mean_luma + 2) & (worst_chroma <= np.where(tiny, 10, 7) * mean_chroma + 2)
     same_detail = np.where(tiny, 1.5, 2) * opposed <= agreeing
     rough = even & same_detail & (mean_luma <= np.minimum(texture / 4, 6)) & (mean_chroma <= 6)
-    return faithful | rough
+    return faithful | icon | rough
 
 
 def _count_bits(words: np.ndarray) -> np.ndarray:

@@ -70,8 +70,8 @@ class Listing:
 
 
 def tidy_name(text: str) -> str:
-    """Names that differ only in the kind or number of their spaces are the same name."""
-    return " ".join(text.split())
+    """Names that differ only in the kind or number of their spaces, or of NULs that pad them, are the same name."""
+    return " ".join(text.replace("\0", " ").split())
 
 
 def is_split_name(name: str) -> bool:

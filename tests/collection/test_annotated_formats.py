@@ -55,6 +55,18 @@ def test_coco_with_a_file_for_each_split(tree, column, file, folder):
     assert inspect_collection(read_collection(root / file.format("val"))).categories == {"train": 1}
 
 
+def test_coco_as_python_writes_it_with_nan(tree):
+    content = coco(area=float("inf"))
+    content["annotations"].append({"image_id": 74673216, "category_id": 9, "bbox": [float("nan")] * 4})
+    assert boxes_of(read_collection(tree("1.jpg", files={"boxes.json": content}))) == [("train", 4, 2, 10, 8, False)]
+
+
+@pytest.mark.parametrize(("name", "label"), [("", "9"), ("train\0\0", "train")])
+def test_coco_names_that_are_empty_or_padded(tree, column, name, label):
+    content = coco() | {"categories": [{"id": 9, "name": name}]}
+    assert column(read_collection(tree("1.jpg", files={"boxes.json": content}))) == {"1.jpg": [label]}
+
+
 def test_coco_download_with_only_the_validation_images(tree, column):
     files = {
         "annotations/instances_train2017.json": coco("2.jpg"),

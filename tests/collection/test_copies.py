@@ -21,9 +21,10 @@ def scene(seed):
     return Image.fromarray(np.mean([layer.resize((320, 240)) for layer in layers], axis=0).astype(np.uint8))
 
 
-def small_object(seed):
-    image = Image.new("RGB", (256, 256), "white")
-    ImageDraw.Draw(image).polygon(np.random.default_rng(seed).integers(104, 152, 16).tolist(), "navy")
+def small_object(seed, side=256, reach=24):
+    image = Image.new("RGB", (side, side), "white")
+    corners = side // 2 + np.random.default_rng(seed).integers(-reach, reach, 16)
+    ImageDraw.Draw(image).polygon(corners.tolist(), "navy")
     return image
 
 
@@ -68,6 +69,19 @@ def test_rough_copies_of_tiny_images_are_found():
     labels = copy_sets([hash_of(icon, quality=quality) for quality in (95, 30) for icon in icons], [32] * 80)
     assert len(set(labels[:40])) == 40
     assert np.mean(labels[:40] == labels[40:]) >= 0.9
+
+
+def test_specks_in_one_place_stay_apart():
+    specks = [small_object(seed, reach=12) for seed in range(300)]
+    assert len(set(copy_sets([hash_of(speck) for speck in specks]))) == 300
+
+
+def test_icons_with_sharp_edges_find_their_own_copies():
+    icons = [small_object(seed, side=32, reach=10) for seed in range(60)]
+    lossless = [perceptual_hash(resize_square(icon, 224)) for icon in icons]
+    labels = copy_sets(lossless + [hash_of(icon, quality=70) for icon in icons], [32] * 120)
+    assert len(set(labels[:60])) == 60
+    assert np.mean(labels[:60] == labels[60:]) >= 0.9
 
 
 def test_many_copies_form_one_set_whatever_their_order():

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import msgspec
 
@@ -39,11 +40,18 @@ class _Category(msgspec.Struct):
     name: str | int
     keypoints: list[str | int] | None = None
 
+    @property
+    def label(self) -> str:
+        return tidy_name(str(self.name)) or _key(self.id)
+
 
 class _Content(msgspec.Struct):
     images: list[_Image]
     annotations: list[_Annotation] | None = None
     categories: list[_Category] | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Content, strict=False)
 
 
 @dataclass
@@ -96,8 +104,13 @@ def _parse(source: Source, name: str) -> _Content:
     try:
         encoding = json.detect_encoding(data)
         data = data if encoding == "utf-8" else codecs.decode(data, encoding).encode()
-        return msgspec.json.decode(data, type=_Content, strict=False)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        try:
+            return _DECODER.decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # Python writes NaN into JSON. Its own parser reads that, and names a bad line.
+            return _DECODER.decode(msgspec.json.encode(json.loads(data)))
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise source.error(name, f"not valid COCO JSON ({error}). Mend it, or choose another --format.") from error
 
 
@@ -115,7 +128,7 @@ def _list_file(source: Source, name: str) -> _File:
     for row, path in zip(rows, locate(source, name, rows), strict=True):
         if (first := by_id.setdefault(str(row.source_id), row._replace(path=path))).path != path:
             raise source.error(name, f"{first.path} and {path} share the id {row.source_id}. Give each its own.")
-    categories = {_key(category.id): tidy_name(str(category.name)) for category in content.categories or []}
+    categories = {_key(category.id): category.label for category in content.categories or []}
     rows = list(by_id.values())
     for image_id, category_id in {(mark.image_id, mark.category_id) for mark in content.annotations or []}:
         if category_id is not None and (image := by_id.get(_key(image_id))):
@@ -133,15 +146,15 @@ def _marks(
     content = _parse(source, name)
     frames = {_key(image.id): (image.width or 0, image.height or 0) for image in content.images}
     categories = {_key(category.id): category for category in content.categories or []}
-    decoder = msgspec.json.Decoder(list[float] | None, strict=False)
+    decoder = msgspec.json.Decoder(list[float | None] | None, strict=False)
     for mark in content.annotations or []:
         key, category = _key(mark.image_id), categories.get(_key(mark.category_id))
         try:
             numbers = decoder.decode(getattr(mark, field))
         except msgspec.DecodeError as error:
             raise source.error(name, f"a `{field}` of image {key} is not a list of numbers.") from error
-        if numbers and category and key in paths:
-            yield paths[key], frames[key], category, mark, numbers
+        if numbers and None not in numbers and category and key in paths:
+            yield paths[key], frames[key], category, mark, cast(list[float], numbers)
 
 
 def _boxes(source: Source, files: dict[str, dict[str, str]]) -> Iterator[Box]:
@@ -150,7 +163,7 @@ def _boxes(source: Source, files: dict[str, dict[str, str]]) -> Iterator[Box]:
         for path, frame, category, mark, numbers in _marks(source, name, paths, "bbox"):
             if len(numbers) >= 4 and path not in seen_before:
                 x, y, width, height = numbers[:4]
-                yield Box(path, tidy_name(str(category.name)), x, y, width, height, bool(mark.iscrowd), frame)
+                yield Box(path, category.label, x, y, width, height, bool(mark.iscrowd), frame)
         seen_before.update(paths.values())
 
 
