@@ -66,6 +66,15 @@ def test_a_planted_grid_comes_first_and_is_boxed_in_new_images():
     assert found.boxes[:10, 0] * [10, 8, 10, 8] == pytest.approx(np.hstack([corners, corners + 2]))
 
 
+def test_likeness_survives_a_zoom_and_falls_with_each_missing_word():
+    miner, detectors = fitted(planted(0, 20).sample, planted(1, 0).sample, budget=100)
+    zoomed = np.zeros((4, 4), int)
+    zoomed[::3, ::3] = MARK
+    crops = Drawn(np.stack([zoomed, zoomed % 11, zoomed % 8])).features
+    assert not miner.detect(VOCABULARY, take(detectors, [0]), crops).scores.any()
+    assert miner.likeness(VOCABULARY, take(detectors, [0]), crops)[:, 0].tolist() == [1, 0.75, 0]
+
+
 def test_candidates_are_capped_stable_and_not_inside_each_other():
     _, detectors = fitted(planted(0, 12).sample, planted(1, 0).sample, budget=300, candidates=15)
     patterns = as_patterns(detectors)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mining.grids import Matcher, Patterns
 from mining.grids.matching import MAX_OCCURRENCES
+from mining.grids.patterns import LABEL
 from mining.miners.base import Arrays, Detections
 from mining.miners.grima.words import WordMaps, word_grids
 
@@ -56,6 +57,11 @@ def best_occurrences(detectors: Arrays, maps: WordMaps) -> Detections:
         scores[hits.image[best], hits.pattern[best]] = hits.score[best]
         boxes[hits.image[best], hits.pattern[best]] = corners / [columns, rows, columns, rows]
     return Detections(scores, boxes)
+
+
+def word_likeness(detectors: Arrays, best_cosines: np.ndarray) -> np.ndarray:
+    """From [images, words] to [images, patterns]: the mean over a pattern's nodes, wherever their words lie."""
+    return best_cosines[:, detectors["steps"][..., LABEL]].mean(axis=2, where=_is_node(detectors))
 
 
 def _find(detectors: Arrays, maps: WordMaps) -> Iterator[_Hits]:

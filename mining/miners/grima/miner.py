@@ -8,10 +8,10 @@ from mining.features.maps import Features
 from mining.grids import merge_patterns
 from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task, Unit
 from mining.miners.grima.choice import distinctive, presence
-from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps
+from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps, word_likeness
 from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
-from mining.miners.grima.words import fit_vocabulary, nearest_words, word_grids
+from mining.miners.grima.words import fit_vocabulary, nearest_words, word_cosines, word_grids
 
 _WORDS_PER_CATEGORY = 36
 _WORD_RANGE = 100, 2048
@@ -55,6 +55,11 @@ class Grima(Miner[GrimaOptions]):
 
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
         return best_occurrences(detectors, nearest_words(shared, features.maps))
+
+    def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        """A zoom moves the cells and changes some of their words, so an exact match would fail nearly every crop."""
+        best_cosines = [word_cosines(shared, image).max(axis=(0, 1)) for image in features.maps]
+        return word_likeness(detectors, np.stack(best_cosines))
 
     def describe(self, detector: Arrays) -> Description:
         [pattern] = as_patterns({name: array[None] for name, array in detector.items()})

@@ -49,9 +49,14 @@ def nearest_words(vocabulary: Arrays, maps: np.ndarray) -> WordMaps:
 
 def quantise(vocabulary: Arrays, image: np.ndarray) -> WordMaps:
     """Of one map, [rows, columns, channels]."""
-    tokens = unit_tokens(image[None], vocabulary["mean"])[0]
-    cosines = (tokens.cpu().numpy() @ vocabulary["words"].T).reshape(*image.shape[:2], -1)
+    cosines = word_cosines(vocabulary, image)
     return WordMaps(cosines.argmax(axis=-1).astype(np.int16), cosines.max(axis=-1))
+
+
+def word_cosines(vocabulary: Arrays, image: np.ndarray) -> np.ndarray:
+    """[rows, columns, words]"""
+    tokens = unit_tokens(image[None], vocabulary["mean"])[0]
+    return (tokens.cpu().numpy() @ vocabulary["words"].T).reshape(*image.shape[:2], -1)
 
 
 def word_grids(words: np.ndarray) -> np.ndarray:
