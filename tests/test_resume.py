@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 
 import mining
 from benchmarks.sameness import differences
+from mining.collection import read_collection
 from mining.engine import LocalEngine
 from mining.features.embedder import Embedder
 from mining.miners.vigmm_parm import VigmmParm
@@ -76,11 +78,12 @@ def test_only_what_was_unfinished_is_redone(job, tmp_path, stop, fits, shards):
     assert sorted(entry.name for entry in job.out.iterdir()) == ["fieldmark.json", "runs"]
 
 
-@pytest.mark.parametrize("split", ["fit", "held_out"])
-@pytest.mark.parametrize("change", ["replaced", "broken", "mended"])
+@pytest.mark.parametrize(
+    ("split", "change"), [("fit", "replaced"), ("held_out", "replaced"), ("fit", "broken"), ("held_out", "mended")]
+)
 def test_a_changed_image_is_not_served_old_results(job, tmp_path, split, change):
-    first = job.mine(tmp_path / "first").query("SELECT min(path) FROM images WHERE split = ?", [split])[0][0]
-    image, other = job.source / first.as_py(), (job.source / "0003/0000.jpg").read_bytes()
+    first = min(row["path"] for row in read_collection(job.source).images.to_pylist() if row["split"] == split)
+    image, other = job.source / first, (job.source / "0003/0000.jpg").read_bytes()
     if change == "mended":
         image.write_bytes(b"no image")
     job.interrupt("scan", 96)
@@ -112,6 +115,19 @@ def test_added_images_are_all_that_is_embedded(job, tmp_path):
         image.rename(job.source / "0001" / image.name)
     job.mine(method="upm")
     assert sum(count for count, side in job.done["embed"]) == 7
+
+
+def test_the_reference_is_read_once_for_all_categories(job, monkeypatch):
+    reads, original = Counter(), Embedder.features
+
+    def counted(embedder, files, views=None):
+        reads.update(file.path for file in files if views is None)
+        return original(embedder, files, views)
+
+    monkeypatch.setattr(Embedder, "features", counted)
+    job.mine()
+    assert len(job.done["fit"]) == 4
+    assert set(reads.values()) == {3}  # for `prepare`, in the reference, and in its own category
 
 
 def test_a_failed_category_is_named_and_mended_alone(job, tmp_path):

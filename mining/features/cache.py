@@ -15,6 +15,7 @@ from mining.storage import absolute, is_local, last_modified, write_whole
 DEFAULT_GIGABYTES = 10.0
 _SUFFIX = ".features"
 _CHECKS_PER_BUDGET = 20
+_CHECKS_A_WRITER = 5  # each lists the whole cache; between them, all writers together add a fifth of the budget
 
 
 @dataclass
@@ -37,6 +38,7 @@ class FeatureCache:
     folder: UPath
     budget_bytes: int
     opened: float = field(default_factory=time.time)
+    writers: int = 1  # processes that fill it at once, none of which knows what the others have added
 
     @staticmethod
     def from_environment() -> "FeatureCache":
@@ -65,9 +67,10 @@ class FeatureCache:
         usage = _usage.setdefault(self, _Usage())
         data = safetensors.numpy.save(arrays)
         usage.unchecked_bytes += len(data)
-        if not usage.full and usage.unchecked_bytes > self.budget_bytes / _CHECKS_PER_BUDGET:
+        step = self.budget_bytes // max(_CHECKS_PER_BUDGET, _CHECKS_A_WRITER * self.writers)
+        if not usage.full and usage.unchecked_bytes > step:
             usage.unchecked_bytes = 0
-            usage.full = not self.make_room(len(data) + self.budget_bytes // _CHECKS_PER_BUDGET)
+            usage.full = not self.make_room(len(data) + step)
         if not usage.full:
             with contextlib.suppress(OSError):  # a full disk costs time later, not this job
                 write_whole(self._path(key), data)

@@ -123,3 +123,12 @@ def test_out_of_gpu_memory_halves_the_batch_and_keeps_it_so(embedder, tiles):
     assert gpu.batches == [16, 8, 4, 4, 8, 4, 4] + [4] * 6
     with pytest.raises(InputError, match="--image-size"):
         embedder(SmallGpu(0), "cramped").features(files)
+
+
+def test_many_writers_together_keep_near_the_budget(tmp_path):
+    first = replace(cache_in(tmp_path, 200_000), writers=40)
+    writers = [replace(first, opened=first.opened + number / 1e6) for number in range(40)]  # each counts for itself
+    time.sleep(0.02)
+    for number in range(600):
+        writers[number % 40].put(f"{number:04}", ENTRY)
+    assert 150_000 < size(tmp_path) <= 1.2 * 200_000
