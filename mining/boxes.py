@@ -15,6 +15,12 @@ def centres(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+def scaled(boxes: np.ndarray, factor: float) -> np.ndarray:
+    """About their centres."""
+    middles = np.tile(centres(boxes), 2)
+    return middles + factor * (boxes - middles)
+
+
 def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     corners = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
     return area(np.concatenate(corners, axis=-1))

@@ -9,7 +9,7 @@ import numpy as np
 from mining.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence, gather_evidence, widen
-from mining.selection.locality import LEAST_LOCALITY, LocalityCheck
+from mining.selection.locality import LEAST_LOCALITY, Hidden, LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
 
 LARGEST_AREA = 0.25  # of the median box, as a share of the image
@@ -33,7 +33,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
     evidence = gather_evidence(miner, task, detectors, candidates.get(UNSEEN_SCORES))
     merit = evidence.f1 + _FOCUS_WEIGHT * evidence.focus
     order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
-    sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors))
+    sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors, evidence))
     if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
         sieve.admit(widen(miner, task, detectors, evidence, np.array(near_misses)).tolist())
 
@@ -60,7 +60,7 @@ class _Sieve:
         """Returns the near misses. Crops are embedded in waves; one that fails gives its repeats a turn in the next."""
         near_misses = []
         while wave := self._next_wave(order):
-            for pattern, locality in zip(wave, self._check(self._evidence, np.array(wave)).tolist(), strict=True):
+            for pattern, locality in self._check(wave).items():
                 if locality >= LEAST_LOCALITY:
                     self.localities[pattern] = locality
                 elif locality >= _NEAR_MISS:
@@ -68,13 +68,15 @@ class _Sieve:
             order = [pattern for pattern in order if pattern not in wave]
         return near_misses
 
-    def _next_wave(self, order: list[int]) -> list[int]:
-        wave: list[int] = []
+    def _next_wave(self, order: list[int]) -> Hidden:
+        """Whatever lies next to a mark or a stamp would pass the check with its help, so those are hidden from it."""
+        wave: dict[int, list[int]] = {}
+        evidence = self._evidence
         for pattern in order:
-            is_mark = bool(self._evidence.is_mark[pattern])
-            if self._checked[is_mark] < _SHORTLIST and _is_new(self._evidence, pattern, [*self.localities, *wave]):
+            better, is_mark = [*self.localities, *wave], bool(evidence.is_mark[pattern])
+            if self._checked[is_mark] < _SHORTLIST and _is_new(evidence, pattern, better):
                 self._checked[is_mark] += 1
-                wave.append(pattern)
+                wave[pattern] = [other for other in better if evidence.is_mark[other] or evidence.is_stamp[other]]
         return wave
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mining.boxes import area, peak_boxes
+from mining.boxes import area, centres, peak_boxes
 from mining.engine import BATCH
 from mining.features.maps import Features
+from mining.features.tokens import mean_token
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
 from mining.selection.thresholds import best_thresholds
 
@@ -16,6 +17,7 @@ _IMAGES_FOR_MAPS = 32
 _TIGHT, _WIDE = 0.6, 0.35  # levels at which a box is cut, from a map's median to its peak
 _LEVEL_STEP = 0.1
 _WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
+_STAMP_COSINE = 0.85  # printed marks are near 0.95, and the most regular natural parts near 0.8
 _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 
 
@@ -23,10 +25,12 @@ _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 class Evidence:
     scores: np.ndarray  # [own images, patterns]
     boxes: np.ndarray  # [own images, patterns, 4]
+    reference_scores: np.ndarray
     thresholds: np.ndarray
     levels: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
     is_mark: np.ndarray  # whether a wide gap parts some of the category's images from all others
+    is_stamp: np.ndarray  # whether it looks more alike across images than natural parts do
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
 
     @cached_property
@@ -51,7 +55,8 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
-    return Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, focus)
+    is_stamp = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs) >= _STAMP_COSINE
+    return Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, is_stamp, focus)
 
 
 def widen(miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, patterns: np.ndarray) -> np.ndarray:
@@ -61,6 +66,16 @@ def widen(miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, 
     evidence.levels[patterns] = levels
     evidence.boxes[:, patterns] = _detect(miner, task, chosen | {"level": levels}, task.own.features).boxes
     return patterns[area(evidence.boxes[:, patterns]).sum(axis=0) > area(before).sum(axis=0)]
+
+
+def _sameness(features: Features, boxes: np.ndarray, occurs: np.ndarray) -> np.ndarray:
+    """For each pattern, the median cosine between the cells at the centres of its occurrences."""
+    rows, columns = features.maps.shape[1:3]
+    column, row = (centres(boxes) * (columns, rows)).astype(int).T
+    cells = features.maps[np.arange(len(features)), row, column] - mean_token(features.maps)
+    cells /= np.maximum(np.linalg.norm(cells, axis=2, keepdims=True), 1e-6)
+    found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
+    return np.array([np.median(each @ each.T) if len(each) > 2 else 0 for each in found])
 
 
 def _levels(maps: np.ndarray, lowest: float) -> np.ndarray:

@@ -8,6 +8,7 @@ from mining import statistics
 _LARGEST_SHARE = 0.1
 _FEWEST_MARKED = 3
 _LARGEST_MARKED_SHARE = 0.7
+_MARK_RATE_RATIO = 4
 _MARK_GAP = 0.6  # of the spread from the median score to the highest under the gap
 
 
@@ -27,7 +28,9 @@ def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[n
     f1[(gaps == 0) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
 
     spread = ranked[1:] - np.median(other, axis=0)
-    marked = (other_hits == 0) & (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
+    marked = (
+        (frequency >= _MARK_RATE_RATIO * other_rate) & (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
+    )
     marked &= (spread > 0) & (gaps > _MARK_GAP * spread)
     is_mark, patterns = marked.any(axis=0), np.arange(scores.shape[1])
     cut = np.where(is_mark, (gaps * marked).argmax(axis=0), f1.argmax(axis=0))

@@ -12,7 +12,7 @@ from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
-from mining.miners.vigmm_parm.queue import feature_queue
+from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
 from mining.miners.vigmm_parm.readout import pointed_at, ridge
 from mining.settings import Options
 
@@ -29,19 +29,22 @@ class VigmmParm(Miner[Options]):
         random, reference_maps = np.random.default_rng(task.seed), task.reference.features.maps
         own = damped_tokens(task.own.features.maps, task.shared)
         reference = damped_tokens(reference_maps[:_REFERENCE_IN_MEMORY], task.shared)
-        marks, marked = find_marks(own, reference, random)
-        images, places = feature_queue(own, reference, ~marked, random)
-        locators = torch.cat([marks, _mixture_locators(own, reference, images, places, task.seed)])
+        probes = cluster_probes(own, random)
+        marks = find_marks(own, reference, probes, random)
+        images, places = feature_queue(own, reference, probes, ~marks.cells)
+        locators = torch.cat([marks.weights, _mixture_locators(own, reference, images, places, task.seed)])
         if not len(locators):
             return {}
 
         rest = range(_REFERENCE_IN_MEMORY, len(reference_maps), BATCH)
         batches = (damped_tokens(reference_maps[start : start + BATCH], task.shared) for start in rest)
-        seen = torch.cat([pointed_at(locators @ tokens.mT, tokens) for tokens in chain([own, reference], batches)])
-        labels = (torch.arange(len(seen), device=seen.device) < len(own)).to(seen.dtype)
-        # A mark needs no readout, and one trained on the whole category would also fire without the mark.
-        fits = [(mark, mark.new_zeros(()), seen[:, index] @ mark) for index, mark in enumerate(marks)]
-        fits += [ridge(seen[:, index], labels) for index in range(len(marks), len(locators))]
+        looks = [_look(locators, tokens) for tokens in chain([own, reference], batches)]
+        peaks, seen = (torch.cat(column) for column in zip(*looks, strict=True))
+        labels = torch.zeros_like(peaks)
+        labels[: len(own)] = 1
+        # A readout that was trained on the whole category would also fire without the mark.
+        labels[:, : len(marks.bars)] = peaks[:, : len(marks.bars)] > marks.bars
+        fits = [ridge(seen[:, index], labels[:, index]) for index in range(len(locators))]
         readouts, intercepts, unseen = (torch.stack(column) for column in zip(*fits, strict=True))
         detectors = {"locator": locators, "readout": readouts, "intercept": intercepts, UNSEEN_SCORES: unseen}
         return {name: values.cpu().numpy() for name, values in detectors.items()}
@@ -53,6 +56,11 @@ class VigmmParm(Miner[Options]):
         scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
         maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
         return maps.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+
+
+def _look(locators: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    maps = locators @ tokens.mT
+    return maps.amax(dim=2), pointed_at(maps, tokens)
 
 
 def _mixture_locators(

@@ -12,15 +12,19 @@ _REFERENCE_QUANTILE = 0.9
 _LEAST_MARGIN = 0.1  # of cosine, between a probe's good matches in the category and its usual ones outside
 
 
+def cluster_probes(own: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    """What a category's tokens look like. A mean of many is a less noisy probe than any one of them."""
+    tokens = own.flatten(0, 1)
+    return spherical_kmeans(tokens[random.permutation(len(tokens))[:_TOKENS_FOR_PROBES]], _PROBES, random)
+
+
 def feature_queue(
-    own: torch.Tensor, reference: torch.Tensor, free: torch.Tensor, random: np.random.Generator
+    own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor, free: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The image and the place of each token in the queue. Tokens are [images, places, channels].
 
     Only places that are `free`, [images, places], can enter.
     """
-    tokens = own.flatten(0, 1)
-    probes = spherical_kmeans(tokens[random.permutation(len(tokens))[:_TOKENS_FOR_PROBES]], _PROBES, random)
     best, places = (own @ probes.T).masked_fill_(~free[..., None], -1).max(dim=1)
     elsewhere = (reference @ probes.T).amax(dim=1)
     bars = elsewhere.quantile(_REFERENCE_QUANTILE, dim=0)
