@@ -11,7 +11,10 @@ import numpy as np
 import torch
 from torch.nn.functional import cosine_similarity, normalize
 
+from mining.features.device import inference_dtype
+
 _TOKEN_SEEDS = 1536  # a logo of four cells in a fifth of the images gets five of them
+_SCREENED_IMAGES = 80
 _SEEDS_A_MARK = 4
 _SHORTLIST = 64
 _ROUNDS = 2
@@ -32,10 +35,12 @@ class Marks(NamedTuple):
 
 def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor, random: np.random.Generator) -> Marks:
     """Tokens are [images, places, channels]. `probes` are the centres of a clustering of the `own` ones."""
-    tokens = own.flatten(0, 1)
+    tokens = own[:_SCREENED_IMAGES].flatten(0, 1)
     # A mark may be too small for a cluster of its own, so single tokens are tried too.
     seeds = torch.cat([probes, tokens[random.permutation(len(tokens))[:_TOKEN_SEEDS]]])
-    seeds = seeds[_shortlist(torch.stack([(image @ seeds.T).amax(dim=0) for image in own]))]
+    rough = seeds.to(inference_dtype()).T
+    screened = torch.stack([(image @ rough).amax(dim=0) for image in own[:_SCREENED_IMAGES].to(rough.dtype)])
+    seeds = seeds[_shortlist(screened.float())]
     best, places = (own @ seeds.T).max(dim=1)
     for _ in range(_ROUNDS):
         members = best > _widest_gaps(best)[1]

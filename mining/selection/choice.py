@@ -8,7 +8,7 @@ import numpy as np
 
 from mining.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
-from mining.selection.evidence import Evidence, gather_evidence, widen
+from mining.selection.evidence import WIDE, Evidence, gather_evidence, recut
 from mining.selection.locality import LEAST_LOCALITY, Hidden, LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
 
@@ -35,7 +35,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
     order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
     sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors, evidence))
     if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
-        sieve.admit(widen(miner, task, detectors, evidence, np.array(near_misses)).tolist())
+        sieve.admit(recut(miner, task, detectors, evidence, np.array(near_misses), WIDE).tolist())
 
     localities = sieve.localities
     kept = sorted(localities, key=lambda pattern: -merit[pattern] - _LOCALITY_WEIGHT * min(localities[pattern], 1))

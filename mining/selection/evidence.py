@@ -14,7 +14,8 @@ from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, t
 from mining.selection.thresholds import best_thresholds
 
 _IMAGES_FOR_MAPS = 32
-_TIGHT, _WIDE = 0.6, 0.35  # levels at which a box is cut, from a map's median to its peak
+# Levels at which a box is cut, from a map's median to its peak. A mark colours the cells around it, so it is cut high.
+_CRISP, _TIGHT, WIDE = 0.75, 0.6, 0.35
 _LEVEL_STEP = 0.1
 _WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
 _STAMP_COSINE = 0.85  # printed marks are near 0.95, and the most regular natural parts near 0.8
@@ -56,13 +57,18 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
     is_stamp = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs) >= _STAMP_COSINE
-    return Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, is_stamp, focus)
+    evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, is_stamp, focus)
+    if (is_mark | is_stamp).any():
+        recut(miner, task, detectors, evidence, np.flatnonzero(is_mark | is_stamp), _CRISP)
+    return evidence
 
 
-def widen(miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, patterns: np.ndarray) -> np.ndarray:
-    """Cut these patterns' boxes lower, in place, and say which of them grew."""
+def recut(
+    miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, patterns: np.ndarray, level: float
+) -> np.ndarray:
+    """Cut these patterns' boxes at another level, in place, and say which of them grew."""
     chosen, before = take(detectors, patterns), evidence.boxes[:, patterns]
-    levels = _levels(miner.respond(task.shared, chosen, task.own.features[:_IMAGES_FOR_MAPS]), _WIDE)
+    levels = _levels(miner.respond(task.shared, chosen, task.own.features[:_IMAGES_FOR_MAPS]), level)
     evidence.levels[patterns] = levels
     evidence.boxes[:, patterns] = _detect(miner, task, chosen | {"level": levels}, task.own.features).boxes
     return patterns[area(evidence.boxes[:, patterns]).sum(axis=0) > area(before).sum(axis=0)]
