@@ -1,7 +1,7 @@
 """What a method must provide, and what the pipeline lends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 
 from mining.boxes import HALF_HEIGHT, peak_boxes
 from mining.engine import Placement
-from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.embedder import Embedder, ImageFile
 from mining.features.maps import Features
 from mining.settings import Options
 
@@ -21,6 +21,7 @@ Arrays = dict[str, np.ndarray]
 # Candidates that were trained on the task's images flatter them. Under this name they may bring the scores that those
 # images would have had if left out: [patterns, own images and then reference images]. It is not stored.
 UNSEEN_SCORES = "unseen_scores"
+Derived = TypeVar("Derived")
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 
 
@@ -39,12 +40,17 @@ class Sample:
     def features(self) -> Features:
         return self.embedder.features(self.files)
 
-    def views(self, images: Sequence[int], views: Sequence[View]) -> Features:
-        """Features of one crop or mirrored view for each of `images`, cached like any image."""
-        return self.embedder.features([self.files[image] for image in images], views)
+    def subset(self, images: Iterable[int]) -> "Sample":
+        """Loads its own features only."""
+        chosen = list(images)
+        return Sample([self.files[i] for i in chosen], [self.categories[i] for i in chosen], self.embedder)
 
-    def subset(self, images: Sequence[int]) -> "Sample":
-        return Sample([self.files[i] for i in images], [self.categories[i] for i in images], self.embedder)
+    def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
+        """`derive(maps, shared)` for some images, and which of them are this sample's. Not to be changed in place.
+
+        The categories of a method share one reference, so a worker derives it once for all of them.
+        """
+        return derive(self.features.maps, shared), list(range(len(self)))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from mining.selection.shortcuts import ShortcutFinder
 LARGEST_AREA = 0.25  # of the median box, as a share of the image
 _SAME_PLACE = 0.4  # IoU; below the 0.5 that defines a repeat, since unseen images overlap a little differently
 _SHORTLIST = 24  # locality checks for a category, each of a few small crops; and as many again for its marks
+_MOST_PATTERNS = 15  # for a category, besides its marks
 _NEAR_MISS = 0.15  # a locality that earns another try with wider boxes
 _FOCUS_WEIGHT = 0.5
 _LOCALITY_WEIGHT = 0.2
@@ -74,7 +75,8 @@ class _Sieve:
         evidence = self._evidence
         for pattern in order:
             better, is_mark = [*self.localities, *wave], bool(evidence.is_mark[pattern])
-            if self._checked[is_mark] < _SHORTLIST and _is_new(evidence, pattern, better):
+            has_room = is_mark or np.count_nonzero(~evidence.is_mark[better]) < _MOST_PATTERNS
+            if has_room and self._checked[is_mark] < _SHORTLIST and _is_new(evidence, pattern, better):
                 self._checked[is_mark] += 1
                 wave[pattern] = [other for other in better if evidence.is_mark[other] or evidence.is_stamp[other]]
         return wave

@@ -55,7 +55,7 @@ class LocalityCheck:
 
         ranked = np.argsort(-evidence.reference_scores[:, patterns], axis=0, kind="stable")
         others = ranked[int(way_down * len(ranked))]
-        other_features = task.reference.features[others]
+        other_features = task.reference.subset(others).features
         other_boxes = self._miner.detect(task.shared, detectors, other_features).boxes[each, each]
         # A grid pattern has no box where it is absent.
         other_boxes = np.where(area(other_boxes)[:, None] > 0, other_boxes, evidence.boxes[images[0], patterns])

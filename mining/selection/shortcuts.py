@@ -16,6 +16,7 @@ _ONE_POSITION = 0.05
 _COMPARED_IMAGES = 4
 _LONGER_SIDE = 256
 _ZOOMS = 1.1 ** np.arange(-3, 4)
+_ONE_DIRECTION = 0.2
 _IDENTICAL = 0.85  # correlation of fine detail
 
 
@@ -61,7 +62,10 @@ def _cut(picture: np.ndarray, box: np.ndarray, scale: float) -> np.ndarray:
 
 
 def _best_match(stamp: np.ndarray, window: np.ndarray) -> float:
-    if stamp.std() < 2:  # nothing to recognise
+    if stamp.std() < 2 or min(stamp.shape) < 2:  # nothing to recognise
+        return 0.0
+    across, along = np.linalg.eigvalsh(np.cov(np.reshape(np.gradient(stamp), (2, -1))))
+    if across < _ONE_DIRECTION * along:  # one straight edge matches any other
         return 0.0
     zoomed = (cv2.resize(stamp, None, fx=zoom, fy=zoom) for zoom in _ZOOMS)
     fitting = [copy for copy in zoomed if np.less_equal(copy.shape, window.shape).all()]

@@ -1,11 +1,8 @@
 """The steps in order: marks, the feature queue, the mixture, the response maps and their readouts."""
 
-from itertools import chain
-
 import numpy as np
 import torch
 
-from mining.engine import BATCH
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor, damped_tokens, token_space
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
@@ -16,7 +13,7 @@ from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
 from mining.miners.vigmm_parm.readout import pointed_at, ridge
 from mining.settings import Options
 
-_REFERENCE_IN_MEMORY = 160  # enough to propose patterns; the readouts learn from all
+_PROPOSING_REFERENCE = 128  # images: enough to propose patterns; the readouts learn from all
 _LEAST_SHARE_OF_IMAGES = 0.2  # lighter components are pruned
 _FEWEST_IMAGES = 3
 
@@ -26,9 +23,10 @@ class VigmmParm(Miner[Options]):
         return token_space(sample.features.maps)
 
     def fit(self, task: Task) -> Arrays:
-        random, reference_maps = np.random.default_rng(task.seed), task.reference.features.maps
+        random = np.random.default_rng(task.seed)
         own = damped_tokens(task.own.features.maps, task.shared)
-        reference = damped_tokens(reference_maps[:_REFERENCE_IN_MEMORY], task.shared)
+        pool, others = task.reference.derived(damped_tokens, task.shared)
+        reference = pool[others[:_PROPOSING_REFERENCE]]
         probes = cluster_probes(own, random)
         marks = find_marks(own, reference, probes, random)
         images, places = feature_queue(own, reference, probes, ~marks.cells)
@@ -36,10 +34,8 @@ class VigmmParm(Miner[Options]):
         if not len(locators):
             return {}
 
-        rest = range(_REFERENCE_IN_MEMORY, len(reference_maps), BATCH)
-        batches = (damped_tokens(reference_maps[start : start + BATCH], task.shared) for start in rest)
-        looks = [_look(locators, tokens) for tokens in chain([own, reference], batches)]
-        peaks, seen = (torch.cat(column) for column in zip(*looks, strict=True))
+        looks = zip(_look(locators, own), _look(locators, pool), strict=True)
+        peaks, seen = (torch.cat([inside, outside[others]]) for inside, outside in looks)
         labels = torch.zeros_like(peaks)
         labels[: len(own)] = 1
         # A readout that was trained on the whole category would also fire without the mark.
