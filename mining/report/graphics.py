@@ -12,7 +12,7 @@ from mining.catalog.pictures import Row
 from mining.coverage import coverage
 
 _CONTEXT = 1.5  # a crop's side, in sides of its box
-_LEAST_CROP = 0.2  # of the image's shorter side
+_LEAST_CROP = 0.35  # of the image's shorter side
 _PLACE_CELLS = 32
 
 VEIL = (12, 16, 32, 190)

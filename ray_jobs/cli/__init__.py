@@ -1,5 +1,6 @@
 """The `fieldmark` command. Each command imports what it needs when it runs, so that the rest start quickly."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -38,6 +39,8 @@ def _fieldmark(show_version: Annotated[bool, typer.Option("--version", help="Pri
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names come in any script, and a pipe's default encoding may not
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="fieldmark")
     except (InputError, OSError) as error:

@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -113,3 +116,9 @@ def test_inspection_counts_readable_images_and_names_the_rest(tree):
 def test_bad_sources(tree, name, format, message):
     with pytest.raises(InputError, match=message):
         read_collection(tree() / name, SourceOptions(format=format))
+
+
+def test_names_are_printed_whatever_the_encoding_of_the_pipe(tree):
+    line = [sys.executable, "-m", "ray_jobs", "inspect", tree("새/1.jpg", "chèvre/1.jpg"), "--json"]
+    printed = subprocess.run(line, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert json.loads(printed.stdout)["categories"] == {"새": 1, "chèvre": 1}
