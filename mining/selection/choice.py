@@ -17,7 +17,7 @@ _SAME_PLACE = 0.4  # IoU; below the 0.5 that defines a repeat, since unseen imag
 _SHORTLIST = 24  # locality checks for a category, each of a few small crops; and as many again for its marks
 _MOST_PATTERNS = 15  # for a category, besides its marks
 _NEAR_MISS = 0.15  # a locality that earns another try with wider boxes
-_FOCUS_WEIGHT = 0.5
+_ONE_MEANING_WEIGHT = 0.7  # of being in one place and of one look, against F1
 _LOCALITY_WEIGHT = 0.2
 
 
@@ -32,7 +32,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
         return Selection({}, [])
     detectors = {name: array for name, array in candidates.items() if name != UNSEEN_SCORES}
     evidence = gather_evidence(miner, task, detectors, candidates.get(UNSEEN_SCORES))
-    merit = evidence.f1 + _FOCUS_WEIGHT * evidence.focus
+    merit = evidence.f1 + _ONE_MEANING_WEIGHT * (evidence.focus + evidence.sameness)
     order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
     sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors, evidence))
     if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
@@ -78,7 +78,7 @@ class _Sieve:
             has_room = is_mark or np.count_nonzero(~evidence.is_mark[better]) < _MOST_PATTERNS
             if has_room and self._checked[is_mark] < _SHORTLIST and _is_new(evidence, pattern, better):
                 self._checked[is_mark] += 1
-                wave[pattern] = [other for other in better if evidence.is_mark[other] or evidence.is_stamp[other]]
+                wave[pattern] = [other for other in better if evidence.is_crisp[other]]
         return wave
 
 

@@ -31,12 +31,17 @@ class Evidence:
     levels: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
     is_mark: np.ndarray  # whether a wide gap parts some of the category's images from all others
-    is_stamp: np.ndarray  # whether it looks more alike across images than natural parts do
+    sameness: np.ndarray  # how alike its occurrences look, as a cosine
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
 
     @cached_property
     def occurs(self) -> np.ndarray:
         return self.scores >= self.thresholds
+
+    @cached_property
+    def is_crisp(self) -> np.ndarray:
+        """Marks, and stamps: what looks more alike across images than natural parts do."""
+        return self.is_mark | (self.sameness >= _STAMP_COSINE)
 
     def occurrences(self, pattern: int) -> tuple[np.ndarray, np.ndarray]:
         """The images that have the pattern, best first, and its boxes in them."""
@@ -56,10 +61,10 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
-    is_stamp = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs) >= _STAMP_COSINE
-    evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, is_stamp, focus)
-    if (is_mark | is_stamp).any():
-        recut(miner, task, detectors, evidence, np.flatnonzero(is_mark | is_stamp), _CRISP)
+    sameness = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs)
+    evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, sameness, focus)
+    if evidence.is_crisp.any():
+        recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), _CRISP)
     return evidence
 
 

@@ -1,0 +1,97 @@
+"""The usual recipes for finding parts, given Fieldmark's thresholds, boxes and statistics so that only the parts differ."""
+
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from sklearn.cluster import KMeans
+
+from mining import statistics
+from mining.boxes import area
+from mining.collection import read_image_bytes
+from mining.evaluation.context import Context
+from mining.evaluation.quality import Found, judge
+from mining.features.embedder import View, render
+from mining.features.maps import Features
+from mining.features.tokens import mean_token, unit_tokens
+from mining.miners.base import Arrays, Miner, Sample, Task, Unit
+from mining.selection.evidence import gather_evidence
+from mining.settings import Options
+
+CONCEPTS = 10
+CRAFT_BACKBONE = "resnet50.a1_in1k"
+_REFERENCE_IMAGES = 600
+
+
+class CategoryKMeans(Miner[Options]):
+    def prepare(self, sample: Sample, seed: int) -> Arrays:
+        return {"mean": mean_token(sample.features.maps)}
+
+    def fit(self, task: Task) -> Arrays:
+        tokens = unit_tokens(task.own.features.maps, task.shared["mean"]).flatten(0, 1).cpu().numpy()
+        centres = KMeans(CONCEPTS, random_state=0).fit(tokens).cluster_centers_
+        return {"centre": centres / np.linalg.norm(centres, axis=1, keepdims=True)}
+
+    def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        maps = detectors["centre"] @ unit_tokens(features.maps, shared["mean"]).mT.cpu().numpy()
+        return maps.reshape(*maps.shape[:2], *features.maps.shape[1:3])
+
+
+class Craft(Miner[Options]):
+    """The authors' package, Craft-xai, with its 64 px crops. Its concepts are read from the last maps of ResNet-50."""
+
+    def __init__(self, options: Options) -> None:
+        self._network = timm.create_model(CRAFT_BACKBONE, pretrained=True).eval()
+
+    def fit(self, task: Task) -> Arrays:
+        from craft.craft_torch import Craft as Peer
+
+        pixels = np.stack([render(read_image_bytes(*file[:2]), View(), 224)[0] for file in task.own.files]) / 255
+        config = self._network.pretrained_cfg
+        inputs = torch.tensor((pixels - config["mean"]) / config["std"], dtype=torch.float32).permute(0, 3, 1, 2)
+        self._peer: Any = Peer(self._network.forward_features, number_of_concepts=CONCEPTS, device="cpu")
+        self._peer.fit(inputs)
+        return {"concept": np.arange(CONCEPTS)}
+
+    def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
+        activations = torch.from_numpy(features.maps).float().permute(0, 3, 1, 2)
+        return self._peer.transform(None, activations).transpose(0, 3, 1, 2)[:, detectors["concept"]]
+
+
+def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
+    fit = Sample(context.fit.files, context.fit.categories, context.embedder)
+    shared, tasks = miner.prepare(fit.subset(range(min(len(fit), _REFERENCE_IMAGES))), 0), []
+    for name in context.categories:
+        inside = np.array([name in categories for categories in fit.categories])
+        own, reference = fit.subset(np.flatnonzero(inside)), fit.subset(np.flatnonzero(~inside)[:_REFERENCE_IMAGES])
+        tasks.append(Task(Unit(name), own, reference, inside.mean(), shared, 0))
+    return tasks
+
+
+def baseline_quality(miner: Miner[Any], context: Context) -> dict[str, float]:
+    """On the images and the backbone of a mined run. Candidates are ranked by their F1 on the fit images."""
+    images, tasks = context.held_out, category_tasks(miner, context)
+    features, tested = context.embedder.features(images.files), []
+    while tasks:
+        task = tasks.pop(0)  # which frees the features of the one before
+        detectors = miner.fit(task)
+        evidence = gather_evidence(miner, task, detectors, None)
+        found = miner.detect(task.shared, detectors | {"level": evidence.levels}, features)
+        inside = np.array([task.unit.category in categories for categories in images.categories])
+        for pattern in np.argsort(-evidence.f1, kind="stable"):
+            occurs = found.scores[:, pattern] >= evidence.thresholds[pattern]
+            tested.append((task.unit.category, inside, occurs, found.boxes[:, pattern]))
+
+    insides, occurrences = (np.array([row[column] for row in tested]) for column in (1, 2))
+    counts = [mask.sum(axis=1) for side in (insides, ~insides) for mask in (occurrences & side, side)]
+    frequency, other_rate = counts[0] / counts[1], counts[2] / counts[3]
+    f1 = statistics.f1(frequency, statistics.precision(frequency, other_rate, insides.mean(axis=1)))
+    confirmed = statistics.q_values(statistics.fisher_p(*counts)) <= statistics.FALSE_DISCOVERY_RATE
+    ranked = []
+    for pattern in np.flatnonzero(confirmed & (frequency >= statistics.LEAST_RATE_RATIO * other_rate)):
+        category, inside, occurs, boxes = tested[pattern]
+        rows = np.flatnonzero(inside & occurs)
+        pixels = {images.ids[row]: boxes[row] * np.tile(images.sizes[row], 2) for row in rows}
+        ranked.append(Found(str(pattern), category, f1[pattern], pixels, float(np.median(area(boxes[rows])))))
+    return judge(ranked, context.categories, context.collection.boxes(), context.collection.keypoints())
