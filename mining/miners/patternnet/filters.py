@@ -7,15 +7,19 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d, normalize
 
-from mining.engine import BATCH
-from mining.features.tokens import as_tensor, mean_token, spherical_kmeans, unit_tokens
+from mining.features.tokens import as_tensor, mean_token, refined_centres, spherical_kmeans, unit_tokens
 from mining.miners.base import Arrays
 
 _FINE_MAP = 13  # a CNN's map of this many rows is noisy enough to gain from averaging neighbours
 _SHRINKAGE = 0.2  # of the covariance towards its mean variance
 _COVARIANCE_IMAGES = 200
 _CLUSTERED_TOKENS = 6000
-_CLUSTERING_ROUNDS = 4
+_CLUSTERING_ROUNDS = 2
+_LATE_SHARE = 0.375
+_STRAY_SHARE = 0.1
+_RIVAL_IMAGES = 48
+_RIVAL_WEIGHT = 0.7  # of the reference's best matches, against the category's
+_FOLDS = 8
 
 
 def is_rectified(maps: np.ndarray) -> bool:
@@ -41,17 +45,52 @@ def tokens(space: Arrays, maps: np.ndarray) -> torch.Tensor:
     return unit_tokens(_softened(space, maps), space["mean"])
 
 
-def words(space: Arrays, own: torch.Tensor, count: int, random: np.random.Generator) -> torch.Tensor:
-    """Kernels that tell each cluster of a category's tokens from all the collection's: linear discriminants."""
-    every = own.flatten(0, 1)
-    sample = every[random.permutation(len(every))[:_CLUSTERED_TOKENS]]
-    centres = spherical_kmeans(sample, count, random, _CLUSTERING_ROUNDS)
-    return normalize(centres @ as_tensor(space["precision"]), dim=1)
+def words(
+    space: Arrays, own: torch.Tensor, reference: torch.Tensor, count: int, random: np.random.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Kernels that tell what a cluster of `own` tokens finds there from what it finds in `reference`: discriminants.
+
+    Also gives their responses to `own`, [images, words, places]. A kernel flatters the images that it was made of,
+    so each image's responses are those of kernels made without its fold.
+    """
+    precision = as_tensor(space["precision"])
+    probes = _clusters(own.flatten(0, 1), count, random) @ precision
+    strengths, matches = _best_matches(probes, own)
+    rivals = _RIVAL_WEIGHT * _best_matches(probes, reference[:_RIVAL_IMAGES])[1].mean(dim=0)
+    matches *= strengths.clamp_min_(1e-6)[..., None]
+
+    def discriminants(sums: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        return normalize((sums / weights[:, None].clamp_min(1e-6) - rivals) @ precision, dim=1)
+
+    sums, weights = matches.sum(dim=0), strengths.sum(dim=0)
+    responses = own.new_empty(len(own), len(probes), own.shape[1])
+    for fold in (slice(start, None, _FOLDS) for start in range(_FOLDS)):
+        without = discriminants(sums - matches[fold].sum(dim=0), weights - strengths[fold].sum(dim=0))
+        responses[fold] = without @ own[fold].mT
+    return discriminants(sums, weights), responses
 
 
-def convolve(space: Arrays, kernels: torch.Tensor, maps: np.ndarray) -> torch.Tensor:
-    """[images, filters, places], not yet rectified. In batches, whose tokens stay in the processor's cache."""
-    return torch.cat([kernels @ tokens(space, maps[start : start + BATCH]).mT for start in range(0, len(maps), BATCH)])
+def joint_response(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
+    """[images, patterns, places]: the geometric mean of each set's rectified filters, zero unless all fire there."""
+    product = responses[:, sets[:, 0]]
+    for members in sets.T[1:]:
+        product *= responses[:, members]
+    return product.pow_(1 / sets.shape[1])
+
+
+def _clusters(tokens: torch.Tensor, count: int, random: np.random.Generator) -> torch.Tensor:
+    """Random starts pass over small things, so some centres start later, at tokens that the others explain worst."""
+    sample, late = tokens[random.permutation(len(tokens))[:_CLUSTERED_TOKENS]], int(_LATE_SHARE * count)
+    centres = spherical_kmeans(sample, count - late, random, _CLUSTERING_ROUNDS)
+    strays = (sample @ centres.T).amax(dim=1).argsort(stable=True)[: int(_STRAY_SHARE * len(sample))]
+    starts = sample[strays[random.permutation(len(strays))[:late]]]
+    return refined_centres(sample, torch.cat([centres, starts]), _CLUSTERING_ROUNDS)
+
+
+def _best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each probe's peak in each image, [images, probes], and the token there."""
+    peaks, places = (probes @ tokens.mT).max(dim=2)
+    return peaks, tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
 
 
 def _softened(space: Arrays, maps: np.ndarray) -> np.ndarray:

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from mining.engine import BATCH
 from mining.errors import InputError
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor
-from mining.miners.base import Arrays, Description, Miner, Sample, Task
+from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
 from mining.miners.patternnet import filters, neurons
 from mining.miners.patternnet.masks import gradient_masks
 from mining.settings import Options
@@ -17,7 +18,8 @@ from mining.settings import Options
 if TYPE_CHECKING:
     from mining.features.network import Network
 
-_REFERENCE_IMAGES = 128  # enough to set the thresholds; selection judges the patterns against all
+_REFERENCE_IMAGES = 96  # enough to set the thresholds; selection judges the patterns against all
+_INPUTS_A_FILTER = 2  # a neuron chooses its filters among this many times as many
 
 
 class PatternNetOptions(Options):
@@ -26,8 +28,6 @@ class PatternNetOptions(Options):
     neurons: int = Field(48, ge=1, le=256)
     filters_per_pattern: int = Field(3, ge=1, le=16)
     threshold_quantile: float = Field(0.9, gt=0, lt=1)
-    floor: float = 0.0
-    inputs: int = 2
 
 
 class PatternNet(Miner[PatternNetOptions]):
@@ -38,44 +38,45 @@ class PatternNet(Miner[PatternNetOptions]):
             return filters.word_space(sample.features.maps)
         if not filters.is_rectified(sample.features.maps):
             raise InputError(
-                'PatternNet\'s filters = "channels" needs a layer that ends in a ReLU, and this one has negative values. '
-                'Use a backbone such as vgg16.tv_in1k, or filters = "words".'
+                'PatternNet\'s filters = "channels" needs a layer that ends in a ReLU, and this one has negative '
+                'values. Use a backbone such as vgg16.tv_in1k, or filters = "words".'
             )
         return {}
 
     def fit(self, task: Task) -> Arrays:
         options, own = self.options, filters.tokens(task.shared, task.own.features.maps)
+        others = filters.tokens(task.shared, task.reference.features.maps[:_REFERENCE_IMAGES])
         if options.filters == "words":
-            kernels = filters.words(task.shared, own, options.words, np.random.default_rng(task.seed))
+            random = np.random.default_rng(task.seed)
+            kernels, responses = filters.words(task.shared, own, others, options.words, random)
         else:
-            kernels = torch.eye(own.shape[2], device=own.device)
-        responses = kernels @ own.mT
-        floors = options.floor * responses.amax(dim=2).mean(dim=0)
-        responses = (responses - floors[:, None]).relu_()
-        pooled, places = responses.max(dim=2)
-        reference_maps = task.reference.features.maps[:_REFERENCE_IMAGES]
-        reference = (filters.convolve(task.shared, kernels, reference_maps).amax(dim=2) - floors).relu()
+            kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT
+        pooled, places = responses.relu_().max(dim=2)
+        reference = (others @ kernels.T).amax(dim=1).relu()
 
         thresholds = reference.quantile(options.threshold_quantile, dim=0)
         active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
         anchors = neurons.choose_anchors(pooled, places, reference, options.neurons)
-        wired = neurons.wire(responses, active, anchors, options.inputs * options.filters_per_pattern)
+        wired = neurons.wire(responses, active, anchors, _INPUTS_A_FILTER * options.filters_per_pattern)
         weights = neurons.train(active, active_in_reference, wired)
         sets = neurons.filter_sets(weights, anchors, options.filters_per_pattern)
 
-        scales = pooled.mean(dim=0).clamp_min(1e-6)  # so that every filter's usual peak in the category is 1
-        detectors = {"filters": sets, "kernels": (kernels / scales[:, None])[sets], "floors": (floors / scales)[sets]}
+        scales = pooled.mean(dim=0).clamp_min(1e-6)[:, None]  # so that every filter's usual peak in the category is 1
+        scores = filters.joint_response(responses / scales, sets).amax(dim=2)
+        detectors = {"filters": sets, "kernels": (kernels / scales)[sets], UNSEEN_SCORES: scores.T}
         return {name: values.cpu().numpy() for name, values in detectors.items()}
 
+    def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
+        """Selection wants the scores of the whole reference after the category's own."""
+        [detectors], reference = fitted, task.reference.features
+        batches = (reference[start : start + BATCH] for start in range(0, len(reference), BATCH))
+        scores = [self.respond(task.shared, detectors, batch).max(axis=(2, 3)).T for batch in batches]
+        return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], *scores])}
+
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
-        """The geometric mean of a pattern's filters at each place: zero unless all of them fire there."""
-        kernels, uses = _distinct_rows(detectors["kernels"])
-        responses = filters.convolve(shared, as_tensor(kernels), features.maps)
-        floors = as_tensor(detectors["floors"])
-        product = torch.ones((), device=responses.device)
-        for member in range(uses.shape[1]):
-            product = responses[:, uses[:, member]].sub_(floors[:, member, None]).relu_().mul_(product)
-        return product.pow_(1 / uses.shape[1]).unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+        kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
+        responses = (kernels @ filters.tokens(shared, features.maps).mT).relu_()
+        return filters.joint_response(responses, sets).unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
         return Description("region", {self.options.filters: np.unique(detector["filters"]).tolist()})

@@ -3,7 +3,7 @@
 import torch
 
 _STEPS = 100
-_WEIGHT_DECAY = 0.02
+WEIGHT_DECAY = 0.02
 _DEFLATION = 0.5
 _RANK_POWER = 4  # rewards responses that top nearly all of the reference, even in only a part of the category
 _LEAST_TOGETHERNESS = 0.25
@@ -48,11 +48,11 @@ def train(own: torch.Tensor, reference: torch.Tensor, wired: torch.Tensor) -> to
     labels = torch.cat([own.new_ones(len(own)), own.new_zeros(len(reference))])
     importance = torch.where(labels > 0, 0.5 / len(own), 0.5 / len(reference))
     weights, biases = inputs.new_zeros(wired.shape), inputs.new_zeros(len(wired), 1)
-    step = 1 / ((wired.sum(dim=1, keepdim=True) / 4 + 1) / 4 + _WEIGHT_DECAY)  # over a bound on the loss's curvature
+    step = 1 / ((wired.sum(dim=1, keepdim=True) / 4 + 1) / 4 + WEIGHT_DECAY)  # over a bound on the loss's curvature
     rate = step * wired
     for _ in range(_STEPS):
         errors = (torch.sigmoid(weights @ inputs.T + biases) - labels) * importance
-        weights = (weights - rate * (errors @ inputs + _WEIGHT_DECAY * weights)).clamp_min(0)
+        weights = (weights - rate * (errors @ inputs + WEIGHT_DECAY * weights)).clamp_min(0)
         biases -= step * errors.sum(dim=1, keepdim=True)
     return weights
 

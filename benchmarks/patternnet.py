@@ -1,0 +1,73 @@
+"""PatternNet's patterns, its classifier and object proposals, and the cost of fitting a category.
+
+python -m benchmarks.patternnet DATA/cub12 DATA/scenes15 [--backbone vgg16.tv_in1k] [--option filters=channels]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import mining
+from benchmarks.method_runs import backbone_seconds, cpu_seconds, method_arguments, mining_options, print_table
+from mining.engine import Runner
+from mining.evaluation.context import Context
+from mining.miners.base import Sample, Task, Unit
+from mining.selection import select
+
+TIMED_CATEGORIES = 3
+
+
+def costs(context: Context) -> dict[str, str]:
+    """Mean CPU seconds for a category. Its features, and the crops of the locality check, are in the cache."""
+    miner, bounds, seconds = context.model.miner, context.run.settings.sample, []
+    images = Sample(context.fit.files, context.fit.categories, context.embedder)
+    an_image = backbone_seconds(context)
+    for name in context.categories[:TIMED_CATEGORIES]:
+        inside = np.array([name in own for own in images.categories])
+        own = images.subset(np.flatnonzero(inside)[: bounds.per_category].tolist())
+        reference = images.subset(np.flatnonzero(~inside)[: bounds.reference].tolist())
+        task = Task(Unit(name), own, reference, inside.mean(), context.model.shared, seed=0)
+        fitted = miner.fit(task)
+
+        def choose(task: Task = task, fitted: dict[str, np.ndarray] = fitted) -> None:
+            select(miner, task, miner.combine(task, [fitted]))
+
+        choose()
+        seconds.append([an_image * len(own), cpu_seconds(miner.fit, task), cpu_seconds(choose)])
+    embedding, fitting, selecting = np.mean(seconds, axis=0)
+    return {
+        "Embed": f"{embedding:.1f} s",
+        "Fit": f"{fitting:.2f} s ({fitting / embedding:.0%})",
+        "Select": f"{selecting:.2f} s",
+    }
+
+
+def classification_cells(found: dict) -> dict[str, str]:
+    measure = "accuracy" if "accuracy" in found["patterns"] else "mean_average_precision"
+    cells = {"Patterns": f"{found['patterns'][measure]:.1%}"}
+    for name, title in ("linear_probe", "Linear probe"), ("pool5_svm", "pool5 + SVM"):
+        if baseline := found.get(name):
+            lead = "{patterns_lead:+.1%}, {lead_low:+.1%} to {lead_high:+.1%}".format(**baseline)
+            cells[title] = f"{baseline[measure]:.1%} (lead {lead})"
+    return cells
+
+
+def run(arguments: argparse.Namespace, source: Path) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as out:
+        catalog = mining.mine(source, out, **mining_options(arguments, arguments.method))
+        [figures] = mining.evaluate(catalog, section=["quality", "classification", "proposals"])
+        row = {"Set": source.name, "Median patterns": f"{figures['quality']['median_patterns']:g}"}
+        row |= {"F1": f"{figures['quality']['f1']:.3f}"} | classification_cells(figures["classification"])
+        for name, found in figures.get("proposals", {}).items():
+            if isinstance(found, dict):
+                row[f"Recall / MABO: {name}"] = "{recall:.3f} / {mabo:.3f}".format(**found)
+        return row | (costs(Context(catalog, catalog.runs[0], Runner())) if arguments.method == "patternnet" else {})
+
+
+if __name__ == "__main__":
+    parser = method_arguments(__doc__)
+    parser.add_argument("--method", default="patternnet", help="another method, for comparison")
+    arguments = parser.parse_args()
+    print_table([run(arguments, source) for source in arguments.sources])
