@@ -1,4 +1,4 @@
-"""The usual recipes for finding parts, given Fieldmark's thresholds, boxes and statistics so that only the parts differ."""
+"""The usual recipes for finding parts, with Fieldmark's thresholds, boxes and statistics: only the parts differ."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from mining.boxes import area
 from mining.collection import read_image_bytes
 from mining.evaluation.context import Context
 from mining.evaluation.quality import Found, judge
+from mining.features.device import best_device, inference_dtype
 from mining.features.embedder import View, render
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
@@ -41,8 +42,13 @@ class CategoryKMeans(Miner[Options]):
 class Craft(Miner[Options]):
     """The authors' package, Craft-xai, with its 64 px crops. Its concepts are read from the last maps of ResNet-50."""
 
-    def __init__(self, options: Options) -> None:
-        self._network = timm.create_model(CRAFT_BACKBONE, pretrained=True).eval()
+    def __init__(self, options: Options, dtype: torch.dtype | None = None) -> None:
+        """In Fieldmark's precision, unless `dtype` says otherwise."""
+        self._dtype = dtype or (inference_dtype() if best_device().type == "cpu" else torch.float32)
+        self._network = timm.create_model(CRAFT_BACKBONE, pretrained=True).eval().to(self._dtype)
+
+    def _activations(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self._network.forward_features(batch.to(self._dtype)) for batch in inputs.split(8)]).float()
 
     def fit(self, task: Task) -> Arrays:
         from craft.craft_torch import Craft as Peer
@@ -50,7 +56,7 @@ class Craft(Miner[Options]):
         pixels = np.stack([render(read_image_bytes(*file[:2]), View(), 224)[0] for file in task.own.files]) / 255
         config = self._network.pretrained_cfg
         inputs = torch.tensor((pixels - config["mean"]) / config["std"], dtype=torch.float32).permute(0, 3, 1, 2)
-        self._peer: Any = Peer(self._network.forward_features, number_of_concepts=CONCEPTS, device="cpu")
+        self._peer: Any = Peer(self._activations, number_of_concepts=CONCEPTS, device="cpu")
         self._peer.fit(inputs)
         return {"concept": np.arange(CONCEPTS)}
 

@@ -99,7 +99,7 @@ def embedding(source: Path, scratch: Path) -> Iterator[Row]:
 def craft(source: Path, scratch: Path) -> Iterator[Row]:
     """Ours is the embedding of the fit images with a cold cache, the fit, the thresholds and the locality check."""
     process("ray_jobs", "mine", source, "--out", scratch / "out", "--backbone", CRAFT_BACKBONE, cache=scratch / "cache")
-    catalog, peer = mining.Catalog(scratch / "out"), Craft(Options())
+    catalog, peer = mining.Catalog(scratch / "out"), Craft(Options(), torch.float32)
     stages = json.loads(catalog.runs[0].row["seconds"])
     tasks = category_tasks(peer, Context(catalog, catalog.runs[0], Runner()))
     theirs = sum(timed(peer.fit, task)[0] for task in tasks)

@@ -84,7 +84,9 @@ class Embedder:
             items.append(item)
             if item.pixels is not None:
                 waiting.append(item)
-                if len(waiting) >= self.backbone.extractor().batch_size:
+                # A batch is measured in pixels, so that small crops do not each pay for a pass over the weights.
+                share = (len(item.pixels) / self.backbone.settings.image_size) ** 2
+                if len(waiting) * share >= self.backbone.extractor().batch_size:
                     self._embed_batch(waiting)
                     waiting = []
         if waiting:

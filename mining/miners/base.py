@@ -95,6 +95,7 @@ class Miner(ABC, Generic[MinerOptions]):
     options_type: ClassVar[type[Options]] = Options
     collection_wide: ClassVar[bool] = False
     placement: ClassVar[Placement] = "actors"
+    focus_weight: ClassVar[float] = 0.7  # in a pattern's rank, against F1: of being in one place and of one look
 
     def __init__(self, options: MinerOptions) -> None:
         self.options = options

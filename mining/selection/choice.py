@@ -9,7 +9,7 @@ import numpy as np
 from mining.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import WIDE, Evidence, gather_evidence, recut
-from mining.selection.locality import LEAST_LOCALITY, Hidden, LocalityCheck
+from mining.selection.locality import Hidden, LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
 
 LARGEST_AREA = 0.25  # of the median box, as a share of the image
@@ -17,7 +17,6 @@ _SAME_PLACE = 0.4  # IoU; below the 0.5 that defines a repeat, since unseen imag
 _SHORTLIST = 24  # locality checks for a category, each of a few small crops; and as many again for its marks
 _MOST_PATTERNS = 15  # for a category, besides its marks
 _NEAR_MISS = 0.15  # a locality that earns another try with wider boxes
-_ONE_MEANING_WEIGHT = 0.7  # of being in one place and of one look, against F1
 _LOCALITY_WEIGHT = 0.2
 
 
@@ -32,7 +31,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
         return Selection({}, [])
     detectors = {name: array for name, array in candidates.items() if name != UNSEEN_SCORES}
     evidence = gather_evidence(miner, task, detectors, candidates.get(UNSEEN_SCORES))
-    merit = evidence.f1 + _ONE_MEANING_WEIGHT * (evidence.focus + evidence.sameness)
+    merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
     order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
     sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors, evidence))
     if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
@@ -62,7 +61,7 @@ class _Sieve:
         near_misses = []
         while wave := self._next_wave(order):
             for pattern, locality in self._check(wave).items():
-                if locality >= LEAST_LOCALITY:
+                if locality >= self._check.bars[pattern]:
                     self.localities[pattern] = locality
                 elif locality >= _NEAR_MISS:
                     near_misses.append(pattern)

@@ -16,10 +16,12 @@ from mining.features.maps import Features
 from mining.miners.base import Arrays, Miner, Task, take
 from mining.selection.evidence import Evidence
 
-LEAST_LOCALITY = 0.4
+_LEAST_LOCALITY = 0.35
+_LEAST_IF_CRISP = 0.25  # what looks the same in every image loses more to the crop's zoom
 _CLEAR_MARGIN = 0.2  # a first round this far from the bar needs no second
 # Each round crops two of the best occurrences, and a reference image this share of the way down its scores.
 _ROUNDS = ([0, 1], 0.3), ([2, 3], 0.5)
+_RIVAL_QUANTILE = 0.75
 _PADDING = 1.1
 _HIDING_PADDING = 1.3
 _SMALLEST_WINDOW = 0.28
@@ -33,6 +35,7 @@ Hidden = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns 
 class LocalityCheck:
     def __init__(self, miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence) -> None:
         self._miner, self._task, self._detectors, self._evidence = miner, task, detectors, evidence
+        self.bars = np.where(evidence.is_crisp, _LEAST_IF_CRISP, _LEAST_LOCALITY)
         image_size = task.own.embedder.backbone.settings.image_size
         self._side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
 
@@ -40,7 +43,7 @@ class LocalityCheck:
         """The share of each pattern's lead over the reference that is left when its best boxes are seen alone."""
         patterns = np.array(list(hidden))
         found = self._round(patterns, hidden, *_ROUNDS[0])
-        if (unclear := abs(found - LEAST_LOCALITY) < _CLEAR_MARGIN).any():
+        if (unclear := abs(found - self.bars[patterns]) < _CLEAR_MARGIN).any():
             found[unclear] = (found[unclear] + self._round(patterns[unclear], hidden, *_ROUNDS[1])) / 2
         return dict(zip(hidden, found.round(3).tolist(), strict=True))
 
@@ -69,10 +72,15 @@ class LocalityCheck:
         return np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
 
     def _leads(self, detectors: Arrays, features: Features) -> np.ndarray:
-        """`features` are rows of one image a pattern. Gives each row's lead over the last, which is the reference."""
+        """`features` are rows of one image a pattern. Gives each row's lead over the last, which is the reference.
+
+        A pattern's own reference crop may show what speaks against the category, and even a blank would lead that.
+        So it must also lead most of those of the other patterns.
+        """
         scores = self._miner.likeness(self._task.shared, detectors, features).astype(float)
-        rows = scores.reshape(-1, scores.shape[1], scores.shape[1]).diagonal(axis1=1, axis2=2)
-        return rows[:-1] - rows[-1]
+        scores = scores.reshape(-1, scores.shape[1], scores.shape[1])
+        rows = scores.diagonal(axis1=1, axis2=2)
+        return rows[:-1] - np.maximum(rows[-1], np.quantile(scores[-1], _RIVAL_QUANTILE, axis=0))
 
     def _window(self, image: int, pattern: int, hidden: Sequence[int]) -> np.ndarray:
         boxes = self._evidence.boxes[image]

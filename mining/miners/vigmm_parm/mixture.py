@@ -36,12 +36,12 @@ class Mixture:
         return replace(self, kept=np.argsort(-members, kind="stable")[: min(count, np.count_nonzero(members))])
 
 
-def assign_components(queue: torch.Tensor, seed: int, most: int = MOST_COMPONENTS) -> np.ndarray:
-    """The most responsible Gaussian for each of [features, channels]. The prior leaves needless ones empty."""
+def assign_components(queue: torch.Tensor, seed: int) -> np.ndarray:
+    """The most responsible Gaussian for each of [features, channels]."""
     if len(queue) < 2:
         return np.zeros(len(queue), np.intp)
     features = queue.cpu().numpy()
-    return fit_mixture(features, seed, most).assign(features)
+    return fit_mixture(features, seed, MOST_COMPONENTS).assign(features)
 
 
 def fit_mixture(

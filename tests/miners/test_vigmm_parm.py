@@ -1,0 +1,70 @@
+"""The default miner's parts, on made-up tokens whose modes and marks are known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from sklearn.metrics import homogeneity_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from torch.nn.functional import normalize
+
+from mining.miners.marks import find_marks
+from mining.miners.vigmm_parm.mixture import assign_components
+from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
+from mining.miners.vigmm_parm.readout import ridge
+
+CHANNELS, PLACES = 64, 49
+
+
+def noise(random, *shape):
+    return normalize(torch.tensor(random.normal(size=(*shape, CHANNELS)), dtype=torch.float32), dim=-1)
+
+
+def plant(tokens, images, place, look, random):
+    tokens[images, place] = normalize(look + 0.3 * noise(random, len(images)), dim=1)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.sampled_from([5, 40]))
+def test_the_readout_is_ridge_regression_and_leaves_each_image_out(seed, channels):
+    random = np.random.default_rng(seed)
+    inputs, targets = random.normal(size=(14, channels)), random.random(14)
+    weights, intercept, unseen = ridge(torch.tensor(inputs), torch.tensor(targets))
+    expected = Ridge(0.3).fit(inputs, targets)
+    assert [*weights.tolist(), float(intercept)] == pytest.approx([*expected.coef_, expected.intercept_])
+    assert unseen.numpy() == pytest.approx(cross_val_predict(Ridge(0.3), inputs, targets, cv=LeaveOneOut()))
+
+
+@pytest.mark.parametrize("modes", [2, 4, 7])
+def test_the_mixture_keeps_planted_modes_apart(modes):
+    random = np.random.default_rng(modes)
+    truth = np.arange(420) % modes
+    components = assign_components(noise(random, modes)[truth] + 0.3 * noise(random, 420), seed=0)
+    assert homogeneity_score(truth, components) == pytest.approx(1)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.integers(8, 16))
+def test_a_mark_in_some_images_is_found_unless_the_reference_has_it_too(seed, marked):
+    random = np.random.default_rng(seed)
+    own, reference, (logo, common) = noise(random, 40, PLACES), noise(random, 40, PLACES), noise(random, 2)
+    plant(own, range(marked), 3, logo, random)
+    for tokens in own, reference:
+        plant(tokens, range(20, 35), 9, common, random)
+    marks = find_marks(own, reference, cluster_probes(own, random), random)
+    assert len(marks.weights) == 1
+    assert marks.weights[0] @ logo > 0.95
+    assert marks.cells.nonzero().tolist() == [[image, 3] for image in range(marked)]
+
+
+def test_the_queue_holds_what_recurs_here_and_not_elsewhere():
+    random = np.random.default_rng(0)
+    own, reference, (special, common) = noise(random, 30, PLACES), noise(random, 60, PLACES), noise(random, 2)
+    plant(own, range(30), 5, special, random)
+    for tokens in own, reference:
+        plant(tokens, range(len(tokens)), 6, common, random)
+    probes = torch.cat([special[None], common[None], noise(random, 20)])
+    images, places = feature_queue(own, reference, probes, torch.ones(30, PLACES, dtype=torch.bool))
+    assert (images.tolist(), set(places.tolist())) == (list(range(30)), {5})

@@ -1,0 +1,34 @@
+"""The default miner on drawn fish, where all that tells the species apart is known."""
+
+import numpy as np
+import pytest
+
+import mining
+from benchmarks.planted import boxes_of, with_shuffled_labels
+from mining.boxes import iou
+
+
+def planted_under(catalog, pattern, truth):
+    """What most of the pattern's boxes fit, if anything."""
+    found = boxes_of(catalog, pattern["pattern_id"])
+    names = [each.name for each in truth if each.path in found and iou(found[each.path], np.array(each.box)) >= 0.5]
+    return next((name for name in names if names.count(name) >= 0.8 * len(found)), None)
+
+
+def test_the_patterns_are_the_marks_and_nothing_around_them(mined, aquarium):
+    found = [(row["category"], planted_under(mined(), row, aquarium.truth)) for row in mined().patterns().to_pylist()]
+    assert found == [("checkered", "checks"), ("eyespot", "eyespot"), ("starred", "star"), ("starred", "watermark")]
+
+
+def test_a_watermark_in_half_of_a_category_is_a_shortcut_and_the_star_is_not(mined):
+    star, watermark = mined().patterns("starred").to_pylist()
+    assert not star["likely_shortcut"]
+    assert "edge" in watermark["shortcut_reason"]
+    assert watermark["frequency_low"] < 0.5 < watermark["frequency_high"]
+    assert watermark["other_rate"] == 0
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_shuffled_labels_confirm_nothing(aquarium, tmp_path, seed):
+    table = with_shuffled_labels(aquarium.folder, tmp_path / "shuffled.csv", categories=3, seed=seed)
+    assert len(mining.mine(table, tmp_path / "catalog").patterns()) == 0
