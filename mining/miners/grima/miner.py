@@ -20,6 +20,7 @@ _WORD_RANGE = 100, 2048
 class Grima(Miner[GrimaOptions]):
     options_type = GrimaOptions
     placement = "tasks"
+    focus_weight = 0.1  # a match is all or nothing, so a second one says little against the first
 
     def prepare(self, sample: Sample, seed: int) -> Arrays:
         categories = {name for names in sample.categories for name in names}
