@@ -33,6 +33,7 @@ from mining.features.embedder import Embedder, ImageFile
 from mining.settings import BackboneSettings, Options
 
 Row = dict[str, str]
+CRAFT_CATEGORIES = 4  # each costs it minutes
 
 
 def row(work: str, seconds: float, against: str, theirs: float, note: str = "") -> Row:
@@ -98,12 +99,16 @@ def embedding(source: Path, scratch: Path) -> Iterator[Row]:
 
 def craft(source: Path, scratch: Path) -> Iterator[Row]:
     """Ours is the embedding of the fit images with a cold cache, the fit, the thresholds and the locality check."""
-    process("ray_jobs", "mine", source, "--out", scratch / "out", "--backbone", CRAFT_BACKBONE, cache=scratch / "cache")
+    (scratch / "some").mkdir()
+    for folder in sorted(class_folders(source).iterdir())[:CRAFT_CATEGORIES]:
+        (scratch / "some" / folder.name).symlink_to(folder.resolve())
+    options = "--out", scratch / "out", "--backbone", CRAFT_BACKBONE
+    process("ray_jobs", "mine", scratch / "some", *options, cache=scratch / "cache")
     catalog, peer = mining.Catalog(scratch / "out"), Craft(Options(), torch.float32)
     stages = json.loads(catalog.runs[0].row["seconds"])
     tasks = category_tasks(peer, Context(catalog, catalog.runs[0], Runner()))
     theirs = sum(timed(peer.fit, task)[0] for task in tasks)
-    yield row("Fitting all categories, ResNet-50", stages["embed"] + stages["fit"], "CRAFT", theirs)
+    yield row(f"Fitting {len(tasks)} categories, ResNet-50", stages["embed"] + stages["fit"], "CRAFT", theirs)
 
 
 def demo(source: Path, scratch: Path) -> Iterator[Row]:
