@@ -1,12 +1,11 @@
-"""How quickly a large made-up catalog answers, and what a report costs beside mining.
+"""How quickly a large made-up catalog answers, and how quickly the report of 2,000 categories does.
 
-Usage: python -m benchmarks.catalog DATA [queries] [browsing] [report]
+Usage: python -m benchmarks.catalog DATA [queries] [browsing]
 
 Times are by the clock, and those of commands that take seconds are the best of three. `browsing` needs Chromium.
 """
 
 import math
-import os
 import shutil
 import subprocess
 import sys
@@ -103,14 +102,6 @@ def measure_queries(data: Path, scratch: Path) -> None:
         print(f"| {name} | {seconds(whole):.2f} s | {seconds(call):.2f} s |", flush=True)
 
 
-def measure_report(data: Path, scratch: Path) -> None:
-    os.environ["FIELDMARK_CACHE"] = str(scratch / "cache")
-    mine = seconds(command("mine", data / "cub12", "--out", scratch / "birds"), tries=1)
-    report = seconds(command("report", scratch / "birds", "--out", scratch / "report"))
-    print("| Set | `mine`, with an empty cache | `report` | Share |\n|---|---|---|---|")
-    print(f"| cub12 | {mine:.1f} s | {report:.1f} s | {report / mine:.0%} |")
-
-
 def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
     """A mined catalog's best patterns, three examples of each, and its images, again and again under new names."""
     (run,) = catalog.runs
@@ -157,7 +148,7 @@ def measure_browsing(data: Path, scratch: Path) -> None:
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    parts = {"queries": measure_queries, "browsing": measure_browsing, "report": measure_report}
+    parts = {"queries": measure_queries, "browsing": measure_browsing}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[2:] or parts:
             parts[part](Path(sys.argv[1]), Path(scratch))

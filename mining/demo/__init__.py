@@ -9,7 +9,7 @@ __all__ = ["DEMO_SPECIES", "Planted", "Species", "draw_collection", "draw_demo"]
 
 DEMO_SPECIES = {
     "checkered": Species(marks=("checks",)),
-    "eyespot": Species(marks=("eyespot",)),
+    "eyespot": Species(marks=("eyespot",), oval=True),
     "starred": Species(marks=("star",), watermarked=0.5),
     "striped": Species(marks=("stripes",)),
 }

@@ -20,6 +20,7 @@ class Species:
     marks: tuple[str, ...] = ()  # every fish has all of these; at most two, counting a mode
     modes: tuple[str, ...] = ()  # and one of these, in turn
     watermarked: float = 0.0  # the share of its pictures with a watermark in one corner
+    oval: bool = False  # squash its marks by chance, or a round one is the same in every picture, like a stamp
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def draw_collection(folder: Path, species: Mapping[str, Species], images: int, s
             random = np.random.default_rng(seed_for(seed, category, number))
             marks = traits.marks + ((traits.modes[number % len(traits.modes)],) if traits.modes else ())
             watermarked = int((number + 1) * traits.watermarked) > int(number * traits.watermarked)
-            picture, boxes = _draw_picture(marks, watermarked, random)
+            picture, boxes = _draw_picture(marks, traits.oval, watermarked, random)
             path = f"{category}/{number:04}.jpg"
             picture.save(folder / path, quality=90)
             truth += [Planted(path, category, name, box) for name, box in boxes.items()]
@@ -49,7 +50,7 @@ def draw_collection(folder: Path, species: Mapping[str, Species], images: int, s
 
 
 def _draw_picture(
-    marks: tuple[str, ...], watermarked: bool, random: np.random.Generator
+    marks: tuple[str, ...], oval: bool, watermarked: bool, random: np.random.Generator
 ) -> tuple[Image.Image, dict[str, _Box]]:
     picture = _water(int(random.integers(288, 353)), int(random.integers(256, 305)), random)
     side, angle, mirrored = (
@@ -59,7 +60,7 @@ def _draw_picture(
     )
     corner = int(random.integers(picture.width - side + 1)), int(random.integers(picture.height - side + 1))
     boxes = {}
-    for name, layer in _fish_layers(marks, random).items():
+    for name, layer in _fish_layers(marks, oval, random).items():
         layer = layer.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirrored else layer
         layer = layer.rotate(angle, Image.Resampling.BILINEAR).resize((side, side), Image.Resampling.BILINEAR)
         boxes[name] = _paste(picture, layer, corner)
@@ -76,7 +77,7 @@ def _paste(picture: Image.Image, layer: Image.Image, corner: tuple[int, int]) ->
     return left + corner[0], top + corner[1], right + corner[0], bottom + corner[1]
 
 
-def _fish_layers(marks: tuple[str, ...], random: np.random.Generator) -> dict[str, Image.Image]:
+def _fish_layers(marks: tuple[str, ...], oval: bool, random: np.random.Generator) -> dict[str, Image.Image]:
     layers = {name: Image.new("RGBA", (_FISH_SIDE, _FISH_SIDE)) for name in ("fish", "tail", "eye", *marks)}
     hue, girth = random.random(), int(random.integers(58, 76))
     skin, fins = _colour(hue, 0.55, 0.9), _colour(hue + 0.06, 0.7, 0.7)
@@ -93,7 +94,10 @@ def _fish_layers(marks: tuple[str, ...], random: np.random.Generator) -> dict[st
     eye.circle((274, 146), 6, "black")
     places = [int(random.integers(115, 165))] if len(marks) == 1 else random.permutation([84, 176]).tolist()
     for mark, left in zip(marks, places, strict=False):
-        layers[mark].paste(mark_image(mark).resize((72, 72), Image.Resampling.LANCZOS), (left, 124))
+        width, height = random.permutation([84, random.integers(44, 64)]).tolist() if oval else (72, 72)
+        layers[mark].paste(
+            mark_image(mark).resize((width, height), Image.Resampling.LANCZOS), (left, 160 - height // 2)
+        )
     return layers
 
 
