@@ -21,8 +21,12 @@ def differences(first: Catalog, second: Catalog, method: str = "%") -> list[str]
         if len(one) != len(other):
             found.append(f"{name}: {len(one):,} rows and {len(other):,}")
         else:
-            found += [f"{name}.{column}" for column in one.column_names if not _same(one[column], other[column])]
+            found += [f"{name}.{column}" for column in unequal_columns(one, other)]
     return found
+
+
+def unequal_columns(one: pa.Table, other: pa.Table) -> list[str]:
+    return [column for column in one.column_names if not _same(one[column], other[column])]
 
 
 def _same(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from joblib import cpu_count
 
@@ -42,7 +42,7 @@ class OneMachine:
     def add_worker(self, cpus: int = 1, gpus: int | None = 0) -> Any:
         return self.nodes.add_node(num_cpus=cpus, num_gpus=gpus, **_NODE)
 
-    def submit(self, command: Sequence[str], variables: dict[str, str] | None = None) -> int:
+    def submit(self, command: Sequence[str], variables: dict[str, str] | None = None, log: TextIO | None = None) -> int:
         """Show the job's log, and return its exit status."""
         from ray.job_submission import JobSubmissionClient
 
@@ -51,7 +51,7 @@ class OneMachine:
         environment = {"env_vars": self.runtime_env["env_vars"] | (variables or {})}
         options = ["--submission-id", job, "--runtime-env-json", json.dumps(environment)]
         words = ["sh", "-c", 'cd "$0" && exec "$@"', Path.cwd(), *command]  # so that relative paths hold
-        subprocess.run([*submit, *options, "--", *words], check=False)
+        subprocess.run([*submit, *options, "--", *words], stdout=log, check=False)
         status = JobSubmissionClient(self.jobs_address).get_job_info(job).driver_exit_code
         return 1 if status is None else status
 

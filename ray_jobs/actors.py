@@ -30,12 +30,12 @@ class ActorPool:
 
     def map(self, work: SharedWork, items: Sequence[Any], request: Request) -> Iterator[Outcome]:
         waiting, losses = deque(range(len(items))), Counter[int]()
-        room = request.room()
+        shared, room = ray.put(work), request.room()
         try:
             while waiting or self._working:
                 while waiting and self._idle:
                     actor, index = self._idle.pop(), waiting.popleft()
-                    self._busy[actor.call.remote(work, index, items[index])] = actor, index
+                    self._busy[actor.call.remote(shared, index, items[index])] = actor, index
                 self._grow(len(waiting), request, room)
                 done, _ = ray.wait(list(self._busy), timeout=POLL_SECONDS)
                 if not done:
@@ -64,6 +64,10 @@ class ActorPool:
     def release(self) -> None:
         while self._idle:
             ray.kill(self._idle.pop())
+
+    @property
+    def has_idle(self) -> bool:
+        return bool(self._idle)
 
     @property
     def _working(self) -> int:

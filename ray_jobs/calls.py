@@ -1,10 +1,12 @@
 """One call of a stage's work, in a Ray worker."""
 
+import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import ray
 from ray import cloudpickle
 
@@ -18,20 +20,20 @@ Outcome = tuple[int, Any]
 
 @dataclass(frozen=True)
 class SharedWork:
-    """Goes to each worker once. What the work loads, such as the reference sample, so stays loaded between items."""
+    """Unpickled once in each worker. What the work loads, such as the reference sample, so stays loaded between items.
 
-    pickled: "ray.ObjectRef[bytes]"
+    It travels as an argument. A task that waits in `ray.get` lends out its CPU, and Ray starts a process too many.
+    """
 
-    @staticmethod
-    def of(work: Callable[[Any], Any]) -> "SharedWork":
-        return SharedWork(ray.put(cloudpickle.dumps(work)))
+    parcel: np.ndarray = field(compare=False)  # of bytes; Ray passes an array without copying it
+    name: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    def __call__(self, index: int, item: Any) -> Outcome:
+    def __call__(self, index: int, item: bytes) -> Outcome:
         """What is the user's to fix comes back as a value, so that Ray does not wrap its message in a traceback."""
         try:
-            work = _unpickled(self.pickled)
+            work = _unpickled(self)
             with single_threaded_maths():
-                return index, work(item)
+                return index, work(cloudpickle.loads(item))
         except (InputError, OSError) as error:
             return index, error
         except storage_errors() as error:
@@ -39,8 +41,8 @@ class SharedWork:
 
 
 @lru_cache(maxsize=1)
-def _unpickled(pickled: "ray.ObjectRef[bytes]") -> Callable[[Any], Any]:
-    return cloudpickle.loads(ray.get(pickled))
+def _unpickled(work: SharedWork) -> Callable[[Any], Any]:
+    return cloudpickle.loads(work.parcel.data)
 
 
 def is_loss(error: BaseException) -> bool:

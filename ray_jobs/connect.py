@@ -50,7 +50,7 @@ def _connect(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot connect to Ray at {address}: {error}") from error
 
@@ -58,4 +58,10 @@ def _connect(address: str) -> None:
 def _start(variables: dict[str, str]) -> None:
     import ray
 
-    ray.init("local", include_dashboard=False, logging_level=logging.ERROR, runtime_env={"env_vars": variables})
+    ray.init(
+        "local",
+        include_dashboard=False,
+        logging_level=logging.ERROR,
+        log_to_driver=False,
+        runtime_env={"env_vars": variables},
+    )

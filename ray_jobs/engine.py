@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
@@ -15,6 +16,7 @@ from mining.errors import InputError
 from mining.finetuning.team import Team
 from ray_jobs.actors import ActorPool
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
+from ray_jobs.parcels import Parcel, Weights, call_packed
 from ray_jobs.resources import POLL_SECONDS, Request, requests, working_nodes
 
 _TASKS_A_CORE = 4  # submitted ahead: no core idles, and an autoscaler sees the demand
@@ -33,6 +35,7 @@ class RayEngine:
 
     def __init__(self) -> None:
         self._actors = ActorPool()
+        self._weights: Weights = {}
 
     @property
     def workers(self) -> int:
@@ -44,19 +47,22 @@ class RayEngine:
     ) -> Iterator[tuple[int, Result]]:
         from ray_jobs.shards import map_shards  # Ray Data takes seconds to import
 
+        if placement == "actors" and len(items) == 1 and not (self._actors.has_idle or self._requests[placement].gpus):
+            placement = "tasks"  # whose processes are warm, while one actor would start with all other cores idle
         if placement != "actors":
             self.release()  # idle actors would hold the CPUs that this stage needs
         run: Any = {"shards": map_shards, "actors": self._actors.map, "tasks": self._map_tasks}[placement]
-        with closing(run(SharedWork.of(work), items, self._requests[placement])) as outcomes:
+        parcels = [Parcel(item, self._weights) for item in items]
+        with closing(run(self._shared(work), parcels, self._requests[placement])) as outcomes:
             yield from map(_unless_error, outcomes)
 
     def on_every_node(self, work: Callable[[], Result]) -> list[Result]:
         self.release()
-        shared, request, calls = SharedWork.of(lambda _: work()), self._requests["actors"], []
+        shared, request, calls = self._shared(lambda _: work()), self._requests["actors"], []
         for node in working_nodes():
             options = request.options if request.room_on(node) else self._task_options
             pinned = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            calls.append(_task.options(**options, scheduling_strategy=pinned).remote(shared, 0, None))
+            calls.append(_task.options(**options, scheduling_strategy=pinned).remote(shared, 0, Parcel(None, {})))
         results = []
         for call in calls:
             try:
@@ -70,10 +76,13 @@ class RayEngine:
         from ray_jobs.train import train  # Ray Train takes seconds to import
 
         self.release()
-        return train(work, workers, folder, note)
+        return train(partial(call_packed, Parcel(work, self._weights).pack()), workers, folder, note)
 
     def release(self) -> None:
         self._actors.release()
+
+    def _shared(self, work: Callable[[Any], Any]) -> SharedWork:
+        return SharedWork(np.frombuffer(Parcel(work, self._weights).pack(), np.uint8))
 
     @cached_property
     def _requests(self) -> dict[Placement, Request]:
@@ -84,13 +93,13 @@ class RayEngine:
         return self._requests["tasks"].options | ({"runtime_env": _NO_GPU} if self._requests["shards"].gpus else {})
 
     def _map_tasks(self, work: SharedWork, items: Sequence[Any], request: Request) -> Iterator[Outcome]:
-        task, waiting = _task.options(**self._task_options), enumerate(items)
+        task, shared, waiting = _task.options(**self._task_options), ray.put(work), enumerate(items)
         running: dict[Any, int] = {}
         lost: list[int] = []
         ahead = _TASKS_A_CORE * max(request.room(), 1)
         try:
             while True:
-                running |= {task.remote(work, *job): job[0] for job in islice(waiting, max(ahead - len(running), 0))}
+                running |= {task.remote(shared, *job): job[0] for job in islice(waiting, max(ahead - len(running), 0))}
                 if not running:
                     break
                 done, _ = ray.wait(list(running), timeout=POLL_SECONDS)

@@ -18,6 +18,12 @@ SWITCHES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the current folder
     "RAY_AUTH_MODE": "token",
 }
+# Nothing reads a private Ray's metrics, and its chores take their time from the workers' cores.
+_QUIET = {
+    "RAY_enable_metrics_collection": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "60000",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # or it lists the log folder ten times a second
+}
 
 Started = TypeVar("Started")
 
@@ -33,7 +39,7 @@ def private_ray(start: Callable[[dict[str, str]], Started]) -> Iterator[Started]
         raise InputError(
             "Ray was imported too early to be kept on loopback. Call ray.init() yourself, or import it later."
         )
-    os.environ.update(SWITCHES)
+    os.environ.update(SWITCHES | _QUIET)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     real_home = {"HOME": str(Path.home())}
     with tempfile.TemporaryDirectory(prefix="fieldmark-ray-") as home:

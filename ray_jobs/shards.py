@@ -3,7 +3,6 @@
 import logging
 import pickle
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -16,29 +15,22 @@ from mining.engine import WorkersLost
 from mining.errors import InputError
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
 from ray_jobs.resources import POLL_SECONDS, Request
+from ray_jobs.tally import Tally
 
-
-@ray.remote(num_cpus=0)
-class _Tally:
-    """Ray Data repeats a shard for ever, even one that crashes each worker that takes it."""
-
-    def __init__(self) -> None:
-        self._attempts = Counter[int]()
-
-    def begin(self, shard: int) -> int:
-        self._attempts[shard] += 1
-        return self._attempts[shard]
+_SHARDS_A_CORE = 8  # also how far an autoscaler can grow the cluster within a stage
 
 
 def map_shards(work: SharedWork, shards: Sequence[Any], request: Request) -> Iterator[Outcome]:
-    # A runtime environment of its own keeps it out of the processes that have torch loaded.
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    tally = _Tally.options(label_selector=here, runtime_env={"env_vars": {"FIELDMARK_ROLE": "tally"}}).remote()  # type: ignore[attr-defined]
+    tally = Tally.options(label_selector=here).remote()  # type: ignore[attr-defined]
     left = set(range(len(shards)))
-    for index, result in _outcomes(_dataset(work, tally, shards, request), request):
-        if index in left:
-            left.remove(index)
-            yield index, result
+    try:
+        for index, result in _outcomes(_dataset(work, tally, shards, request), request):
+            if index in left:
+                left.remove(index)
+                yield index, result
+    finally:
+        ray.kill(tally)
 
 
 class _OnGpu:
@@ -48,7 +40,7 @@ class _OnGpu:
 
 def _process(batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
     [(index, shard)] = map(pickle.loads, batch["shard"])
-    if ray.get(tally.begin.remote(index)) > ATTEMPTS:
+    if tally.begin.remote(index).future().result() > ATTEMPTS:  # `ray.get` would lend this core to the next shard
         return {"outcome": [pickle.dumps((index, InputError(f"A shard of images cannot finish. {WorkersLost([])}")))]}
     return {"outcome": [pickle.dumps(work(index, shard))]}
 
@@ -59,13 +51,15 @@ def _dataset(work: SharedWork, tally: Any, shards: Sequence[Any], request: Reque
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.execution_no_progress_timeout_s = -1  # other jobs may hold the cluster for hours
-    options = {"batch_size": 1, "fn_args": [work, tally], **request.options}
-    if not request.gpus:
-        # Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded.
-        return dataset.map_batches(_process, **options)
-    size = min(max(request.room(), 1), len(rows))
-    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=len(rows))
-    return dataset.map_batches(_OnGpu, compute=pool, **options)
+    options, room = {"batch_size": 1, "fn_args": [work, tally], **request.options}, max(request.room(), 1)
+    if request.gpus:
+        pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=min(room, len(rows)), max_size=len(rows))
+        return dataset.map_batches(_OnGpu, compute=pool, **options)
+    # Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded.
+    # They are submitted ahead: left to itself, Ray Data waits until it has seen a core idle, up to 0.2 s later.
+    dataset.context.op_resource_reservation_enabled = False
+    ahead = ray.data.TaskPoolStrategy(size=min(_SHARDS_A_CORE * room, len(rows)))
+    return dataset.map_batches(_process, compute=ahead, **options)
 
 
 def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:

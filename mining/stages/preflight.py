@@ -14,7 +14,6 @@ from upath import UPath
 from mining.collection import Collection
 from mining.engine import Runner
 from mining.errors import InputError
-from mining.features.backbone import SIFT
 from mining.features.device import inference_dtype
 from mining.features.embedder import Embedder, ImageFile, current_hash
 from mining.storage import storage_errors, write_whole
@@ -59,7 +58,7 @@ def check_source(collection: Collection, runner: Runner) -> Runner:
 def preflight(
     sources: Sequence[Collection], embedder: Embedder, staging: UPath, spare_cache: UPath, runner: Runner
 ) -> tuple[Embedder, Runner]:
-    """An embedder whose weights and cache every node reaches, and a runner that checks the nodes that join later."""
+    """An embedder whose cache every node reaches, and a runner that checks the nodes that join later."""
     if not runner.engine.distributed:
         return embedder, runner
     access = _Access(version("fieldmark"), _witnesses(sources), staging / "driver")
@@ -69,7 +68,7 @@ def preflight(
         with contextlib.suppress(*storage_errors()):  # then no node sees it
             write_whole(in_cache, b"")
             stack.callback(in_cache.unlink)
-        nodes = runner.engine.on_every_node(partial(_probe, access, in_cache))
+        nodes = runner.engine.on_every_node(partial(_probe, access, embedder, in_cache.name))
     runner.progress.note(f"check: {len(nodes):,} node(s) can read the source and write the catalog")
 
     if not all(sees_cache for sees_cache, _ in nodes):
@@ -79,13 +78,15 @@ def preflight(
         )
         embedder = replace(embedder, cache=replace(embedder.cache, folder=spare_cache))
     precisions = sorted({precision for _, precision in nodes}, key=lambda precision: precision != "torch.float16")
-    embedder = replace(_with_shared_weights(embedder, staging), precision=next(iter(precisions), None))
+    shared = replace(embedder.cache, writers=runner.engine.workers)
+    embedder = replace(embedder, cache=shared, precision=next(iter(precisions), None))
     return embedder, runner.checking(access.check)
 
 
-def _probe(access: _Access, in_cache: UPath) -> tuple[bool, str]:
+def _probe(access: _Access, embedder: Embedder, marker: str) -> tuple[bool, str]:
+    """With the embedder, its weights reach the node."""
     access.check()
-    return in_cache.exists(), str(inference_dtype())
+    return (embedder.cache.folder / marker).exists(), str(inference_dtype())
 
 
 def _witnesses(sources: Sequence[Collection]) -> tuple[ImageFile, ...]:
@@ -96,16 +97,3 @@ def _witnesses(sources: Sequence[Collection]) -> tuple[ImageFile, ...]:
         hashed = (file._replace(content_hash=current_hash(file)) for file in files)
         witnesses += islice((file for file in hashed if file.content_hash), 1)
     return tuple(witnesses)
-
-
-def _with_shared_weights(embedder: Embedder, staging: UPath) -> Embedder:
-    """The driver has downloaded them. Workers read its copy, and need no way to the hub."""
-    from mining.features.weights import weights_file
-
-    backbone = embedder.backbone
-    if backbone.weights_digest == SIFT:
-        return embedder
-    original = weights_file(backbone.settings)
-    write_whole(copy := staging / "weights" / original.name, original.read_bytes())
-    settings = backbone.settings.model_copy(update={"weights": str(copy)})
-    return replace(embedder, backbone=replace(backbone, settings=settings))

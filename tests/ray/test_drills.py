@@ -17,16 +17,16 @@ pytestmark = pytest.mark.slow
 
 # For each stage: files that show that it is under way, how many, and the line that ends it.
 STAGES = {
-    "embed": ("cache/*/*.features", 60, "embed: 7"),
+    "embed": ("cache/*/*.features", 60, " images in "),
     "fit": ("catalog/.staging/resume-*/*.piece", 3, "fit vigmm-parm: 8 categories"),
     "folds": ("catalog/.staging/resume-*/*.piece", 24, "fit grima: 40 units"),
-    "scan": ("catalog/.staging/*/hits/upm-*", 6, "scan: 1,200 images"),
+    "scan": ("catalog/.staging/*/hits/upm-*", 6, "scan: 640 images"),
 }
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    draw(folder := tmp_path_factory.mktemp("drills") / "images", categories=8, images=150)
+    draw(folder := tmp_path_factory.mktemp("drills") / "images", categories=8, images=80)
     return folder
 
 
@@ -55,6 +55,11 @@ class Job:
             assert self.process.poll() is None, self.log.read_text()
             time.sleep(0.05)
         assert end not in self.log.read_text()
+
+    def logs(self, text):
+        while text not in self.log.read_text():
+            assert self.process.poll() is None or text in self.log.read_text(), self.log.read_text()
+            time.sleep(0.1)
 
     def ends(self, status):
         assert self.process.wait(timeout=1500) == status, self.log.read_text()
@@ -91,11 +96,15 @@ def kill(cluster, node=None):
     cluster.nodes.remove_node(node or next(iter(cluster.nodes.worker_nodes)), allow_graceful=False)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_node_is_killed_and_not_replaced(ray_cluster, expected, start, stage):
-    job = start()
-    job.reach(stage)
-    kill(ray_cluster)
+def test_a_node_is_killed_in_each_stage(ray_cluster, expected, start):
+    """Always the node that has been at work. Another joins only once the stage has ended without it."""
+    job, working = start(), next(iter(ray_cluster.nodes.worker_nodes))
+    for stage, (*_, end) in STAGES.items():
+        job.reach(stage)
+        kill(ray_cluster, working)
+        job.logs(end)
+        [working] = ray_cluster.nodes.worker_nodes
+        ray_cluster.add_worker()
     job.gives(expected)
 
 
@@ -161,8 +170,6 @@ def test_a_job_without_workers_says_so_or_waits_for_one(ray_cluster, expected, s
         kill(ray_cluster)
     assert "No node of the Ray cluster has 1 CPU" in job.ends(1)
     job = start(FIELDMARK_WAIT_SECONDS="600")
-    while "Waiting up to 600 s" not in job.log.read_text():
-        assert job.process.poll() is None, job.log.read_text()
-        time.sleep(0.2)
+    job.logs("Waiting up to 600 s")
     ray_cluster.add_worker()
     job.gives(expected)

@@ -30,23 +30,20 @@ class Remembers:
         import torch
 
         self.calls += 1
-        return os.getpid(), self.calls, torch.get_num_threads()
+        return os.getpid(), self.calls, item, torch.get_num_threads()
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_every_item_comes_back_once_and_a_mistake_as_it_was_raised(on_ray, placement):
-    items = [list(range(count)) for count in range(20)]
-    assert sorted(on_ray.map(sum, items, placement)) == list(enumerate(map(sum, items)))
-    with pytest.raises(InputError, match=r"^Three is refused\.$"):
-        list(on_ray.map(refuse_three, [[number] for number in range(5)], placement))
-
-
-def test_many_units_reuse_a_few_single_threaded_actors_and_their_work(on_ray):
-    results = Runner(on_ray).map("fit", Remembers(), range(100), "actors")
-    calls = {process: count for process, count, _ in sorted(results)}
+def test_two_single_threaded_processes_do_each_item_once_and_keep_their_work(on_ray, placement):
+    items = [[number] for number in range(40)]
+    results = Runner(on_ray).map("work", Remembers(), items, placement)
+    assert [(item, threads) for *_, item, threads in results] == [(item, 1) for item in items]
+    calls = {process: count for process, count, *_ in sorted(results)}
     assert len(calls) <= 2
-    assert sum(calls.values()) == 100
-    assert {threads for *_, threads in results} == {1}
+    assert sum(calls.values()) == 40
+
+    with pytest.raises(InputError, match=r"^Three is refused\.$"):
+        list(on_ray.map(refuse_three, items[:5], placement))
 
 
 def test_a_request_that_no_node_can_meet_is_refused(on_ray, monkeypatch):

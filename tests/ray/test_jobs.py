@@ -6,33 +6,51 @@ import pytest
 from upath import UPath
 
 import mining
-from benchmarks.sameness import differences
+from benchmarks.sameness import differences, unequal_columns
 from benchmarks.scale import TINY_BACKBONE
+from mining.features.weights import weights_file
 from mining.miners import REGISTRY
+from mining.settings import BackboneSettings
 
 
 @pytest.fixture(scope="module")
-def all_on_ray(ray_driver, aquarium, tmp_path_factory):
-    """With a cache of its own, so that the workers embed every image."""
-    from ray_jobs.connect import ray_engine
+def in_process(tiles, tiny, tmp_path_factory):
+    return mining.mine(tiles, tmp_path_factory.mktemp("in-process"), method="all", **tiny)
 
-    folder = tmp_path_factory.mktemp("on-ray")
-    with pytest.MonkeyPatch.context() as patch, ray_engine() as engine:
-        patch.setenv("FIELDMARK_CACHE", str(folder / "cache"))
-        return mining.mine(aquarium.folder, folder / "catalog", method="all", engine=engine)
+
+@pytest.fixture(scope="module")
+def submitted(ray_cluster, tiles, tmp_path_factory):
+    """By `ray job submit`. The workers have no hub cache and are offline, and do not see the driver's feature cache."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = tmp_path_factory.mktemp("submitted")
+    driver = ["env", f"HF_HUB_CACHE={HF_HUB_CACHE}", "FIELDMARK_CACHE=memory://cache"]
+    command = ["fieldmark", "mine", str(tiles), "--out", os.path.relpath(folder / "catalog"), "--method=all"]
+    offline = {"HF_HUB_CACHE": str(folder / "no-hub"), "HF_HUB_OFFLINE": "1"}
+    with (folder / "log").open("w") as log:
+        status = ray_cluster.submit([*driver, *command, *TINY_BACKBONE], offline, log)
+    assert status == 0, (folder / "log").read_text()
+    return folder
 
 
 @pytest.mark.parametrize("method", REGISTRY)
-def test_every_method_gives_the_same_catalog_on_both_engines(all_on_ray, mined, method):
-    assert len(mined(method).patterns()) > 0
-    assert differences(all_on_ray, mined(method), method) == []
+def test_every_method_gives_the_same_catalog_on_both_engines(submitted, in_process, method):
+    assert len(in_process.patterns(method=method, unconfirmed=True)) > 0
+    assert differences(mining.Catalog.open(submitted / "catalog"), in_process, method) == []
 
 
-def test_match_finds_the_same_on_both_engines(on_ray, mined, aquarium):
-    source = aquarium.folder / "eyespot"
-    here, there = (mining.match(mined(), source, engine=engine).to_pylist() for engine in (None, on_ray))
+def test_a_submitted_job_logs_its_stages_and_tidies_up(submitted):
+    log = (submitted / "log").read_text().partition("check: 2 node(s)")[2]
+    assert "do not share the cache" in log
+    assert "scan: 160 images in" in log
+    assert "Warning" not in log
+    assert not (submitted / "catalog/.staging").exists()
+
+
+def test_match_finds_the_same_on_both_engines(on_ray, in_process, tiles):
+    here, there = (mining.match(in_process, tiles / "0000", engine=engine) for engine in (None, on_ray))
     assert len(here) > 40
-    assert there == [pytest.approx(row, abs=1e-4) for row in here]
+    assert unequal_columns(here, there) == []
 
 
 @pytest.fixture
@@ -44,34 +62,38 @@ def driver_only():
         folder.fs.rm(folder.path, recursive=True)
 
 
-def test_a_source_that_the_nodes_cannot_read_is_refused(on_ray, tiles, tiny, mined, driver_only, tmp_path):
+def test_evaluate_agrees_on_both_engines_with_weights_that_only_the_driver_has(
+    on_ray, tiles, tiny, driver_only, tmp_path, monkeypatch
+):
+    weights = driver_only / "weights.safetensors"
+    weights.write_bytes(weights_file(BackboneSettings(name=tiny["backbone"])).read_bytes())
+    catalog = mining.mine(tiles, tmp_path / "catalog", category=["0000", "0001"], weights=str(weights), **tiny)
+    here = dict(figures(mining.evaluate(catalog)[0]))
+    monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cold"))
+    assert len(here) > 20
+    assert dict(figures(mining.evaluate(catalog, engine=on_ray)[0])) == pytest.approx(here, abs=1e-4)
+
+
+def figures(nested, *path):
+    for name, value in nested.items():
+        if isinstance(value, dict):
+            yield from figures(value, *path, name)
+        elif "seconds" not in name:
+            yield (*path, name), value
+
+
+def test_a_source_that_the_nodes_cannot_read_is_refused(on_ray, tiles, tiny, in_process, driver_only, tmp_path):
     driver_only.fs.put(str(tiles), driver_only.path, recursive=True)
     with pytest.raises(mining.InputError, match=r"The node .* cannot read 0000/0000\.jpg"):
         mining.mine(str(driver_only), tmp_path / "catalog", engine=on_ray, **tiny)
     assert not (tmp_path / "catalog").exists()
     with pytest.raises(mining.InputError, match=r"The node .* cannot read"):
-        mining.match(mined(), str(driver_only), engine=on_ray)
+        mining.match(in_process, str(driver_only), engine=on_ray)
 
 
 def test_a_catalog_that_the_nodes_do_not_share_is_refused(on_ray, tiles, tiny, driver_only):
     with pytest.raises(mining.InputError, match="does not share the catalog"):
         mining.mine(tiles, str(driver_only), engine=on_ray, **tiny)
-
-
-def test_a_submitted_job_needs_neither_the_drivers_cache_nor_its_hub(ray_cluster, tiles, tiny, tmp_path, capfd):
-    """The workers have no hub cache and are offline, and each process has a feature cache of its own."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    expected = mining.mine(tiles, tmp_path / "local", **tiny)
-    driver = ["env", f"HF_HUB_CACHE={HF_HUB_CACHE}", "FIELDMARK_CACHE=memory://cache"]
-    command = [*driver, "fieldmark", "mine", str(tiles), "--out", os.path.relpath(tmp_path / "job"), *TINY_BACKBONE]
-    assert ray_cluster.submit(command, {"HF_HUB_CACHE": str(tmp_path / "no-hub"), "HF_HUB_OFFLINE": "1"}) == 0
-    assert differences(mining.Catalog.open(tmp_path / "job"), expected) == []
-    log = capfd.readouterr().out.partition("check: 2 node(s)")[2]
-    assert "do not share the cache" in log
-    assert "scan: 160 images in" in log
-    assert "Warning" not in log
-    assert not (tmp_path / "job/.staging").exists()
 
 
 def test_the_jobs_server_needs_the_token(ray_cluster):

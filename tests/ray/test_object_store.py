@@ -89,6 +89,7 @@ def test_a_job_resumes_and_embeds_nothing_twice(s3, tiny, expected, monkeypatch)
     assert 50_000 < s3.fs.du("data/cache") <= 100_000
 
 
+@pytest.mark.slow
 def test_a_submitted_job(s3, ray_cluster, expected):
     command = ["fieldmark", "mine", "s3://data/tiles", "--out", "s3://data/by-ray", *TINY_BACKBONE]
     assert not absolute("s3://data/by-ray").exists()
