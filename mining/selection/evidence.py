@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mining.boxes import area, centres, peak_boxes
+from mining.boxes import CRISP, area, centres, peak_boxes
 from mining.engine import BATCH
 from mining.features.maps import Features
 from mining.features.tokens import mean_token
@@ -14,8 +14,8 @@ from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, t
 from mining.selection.thresholds import best_thresholds
 
 _IMAGES_FOR_MAPS = 32
-# Levels at which a box is cut, from a map's median to its peak. A mark colours the cells around it, so it is cut high.
-_CRISP, _TIGHT, WIDE = 0.75, 0.6, 0.35
+# Levels at which a box is cut, from a map's median to its peak.
+_TIGHT, WIDE = 0.6, 0.35
 _LEVEL_STEP = 0.1
 _WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
 _STAMP_COSINE = 0.85  # printed marks are near 0.95, and the most regular natural parts near 0.8
@@ -64,7 +64,7 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     sameness = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs)
     evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, sameness, focus)
     if evidence.is_crisp.any():
-        recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), _CRISP)
+        recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), CRISP)
     return evidence
 
 
