@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from mining.engine import BATCH, chunks
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
 from mining.features.backbone import Backbone
@@ -83,10 +84,11 @@ def _rates(cosines: np.ndarray) -> dict[str, float] | None:
 
 def _features_at(embedder: Embedder, places: Sequence[tuple[ImageFile, list[float]]]) -> np.ndarray:
     features = []
-    for file, (x, y) in places:
-        [cells] = embedder.features([file]).maps
-        rows, columns, _ = cells.shape
-        features.append(cells[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)].copy())
+    for batch in chunks(places, BATCH):
+        files, points = zip(*batch, strict=True)
+        for cells, (x, y) in zip(embedder.features(files).maps, points, strict=True):
+            rows, columns, _ = cells.shape
+            features.append(cells[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)].copy())
     return np.stack(features)
 
 

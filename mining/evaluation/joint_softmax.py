@@ -10,6 +10,7 @@ from mining.evaluation.classification import classifier_figures
 from mining.evaluation.context import Context, Images
 from mining.evaluation.frequency_rate import MOST_INSTANCES, Instances, frozen_embedder, instance_rates
 from mining.evaluation.metrics import is_single_label
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.finetuning.softmax import JointSoftmax, places
 from mining.finetuning.stage import load_softmax
@@ -19,9 +20,15 @@ def joint_softmax(context: Context) -> dict[str, Any] | None:
     recipe = context.run.settings.finetune
     if recipe is None or not context.run.row["categories"] or not len(context.held_out):
         return None
-    softmax, categories = load_softmax(context.run)
-    work = partial(_respond, softmax, recipe.response_maps)
-    scores, _ = context.measure("score", work, context.held_out)
+    return softmax_figures(context, context.embedder, *load_softmax(context.run), recipe.response_maps)
+
+
+def softmax_figures(
+    context: Context, tuned: Embedder, softmax: JointSoftmax, categories: list[str], response_maps: bool
+) -> dict[str, Any] | None:
+    """On the run's images. `categories` name the softmax's first classes, and `tuned` gives it its features."""
+    work = partial(_respond, softmax, response_maps)
+    scores, _ = context.measure("score", work, context.held_out, tuned)
     truth = _truth(context.held_out, categories)
     if len(categories) < scores.shape[1]:
         truth = np.column_stack([truth, ~truth.any(axis=1)])
@@ -31,14 +38,14 @@ def joint_softmax(context: Context) -> dict[str, Any] | None:
     if not (len(fit) and known.any()):
         return None
     own = _truth(fit, categories).argmax(axis=1)
-    points = context.measure("locate", work, fit)[1][np.arange(len(fit)), own]
+    points = context.measure("locate", work, fit, tuned)[1][np.arange(len(fit)), own]
     peaks = Instances(fit.files, [categories[label] for label in own], points)
     return {
         "held_out_images": int(known.sum()),
         "patterns_a_category": softmax.active[: len(categories)].sum(dim=1).float().mean().item(),
         **classifier_figures(truth[known], scores[known], is_single_label(truth[known])),
         "frequency_rate": instance_rates(context, peaks, frozen_embedder(context)),
-        "frequency_rate_in_tuned_space": instance_rates(context, peaks, context.embedder),
+        "frequency_rate_in_tuned_space": instance_rates(context, peaks, tuned),
     }
 
 

@@ -21,6 +21,11 @@ NETWORK_PREFIX = "tail.network.model."
 SOFTMAX_PREFIX = "objective.softmax."
 
 
+def mixed_precision() -> torch.autocast:
+    """Where the hardware has it. The weights and the losses stay in float32."""
+    return torch.autocast(best_device().type, inference_dtype(), enabled=inference_dtype() != torch.float32)
+
+
 class Learner(nn.Module):
     def __init__(self, batches: Batches) -> None:
         super().__init__()
@@ -35,8 +40,7 @@ class Learner(nn.Module):
         return self.objective(self.places(batch), torch.tensor(batch.labels, device=best_device()), seed)
 
     def places(self, batch: Batch) -> torch.Tensor:
-        """In mixed precision where the hardware has it. The weights and the losses stay in float32."""
-        with torch.autocast(best_device().type, inference_dtype(), enabled=inference_dtype() != torch.float32):
+        with mixed_precision():
             maps, pooled = self.tail(torch.tensor(batch.inputs, device=best_device()))
         return places(maps, pooled, self.recipe.response_maps)
 
