@@ -15,7 +15,7 @@ _TEMPERATURE = 0.2
 _FEWEST_CELLS = 3
 _STRAY_SHARE = 0.02  # of a segment's cells may lie beyond each edge of its box
 _HOT = 0.6  # of the way from a heat map's lowest value to its highest
-_COVERAGE_WEIGHT = 0.2  # patterns fire on parts, so filling a segment says more than being contained in it
+_COVERAGE_WEIGHT = 0.35  # patterns fire on parts, so filling a segment says more than being contained in it
 
 
 class Segments(NamedTuple):
@@ -45,7 +45,7 @@ def pattern_support(segments: Segments, heat: np.ndarray, presence: np.ndarray) 
     heat = (heat - heat.min(axis=1, keepdims=True)) / np.maximum(np.ptp(heat, axis=1, keepdims=True), 1e-9)
     hot = np.clip(0.5 + 3 * (heat - _HOT), 0, 1)
     sizes = (1 - _COVERAGE_WEIGHT) * segments.cells.sum(axis=1, keepdims=True) + _COVERAGE_WEIGHT * hot.sum(axis=1)
-    return ((segments.cells @ hot.T / sizes) ** 2 * presence).max(axis=1)
+    return (segments.cells @ hot.T / sizes * presence).max(axis=1) ** 2
 
 
 def best_boxes(boxes: np.ndarray, merits: np.ndarray, count: int) -> np.ndarray:

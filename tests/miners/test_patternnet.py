@@ -92,6 +92,16 @@ def test_each_planted_set_is_located_in_new_images(planted, filters):
     assert hits.max(axis=0).min() >= 0.9
 
 
+def test_a_mark_in_a_third_of_the_category_is_a_pattern_of_its_own(planted):
+    def partly_marked(seed):
+        marked, plain = rectified(10, [TRIPLES[0], (20, 21, 22)], seed)[0], rectified(20, TRIPLES[:1], seed + 1)[0]
+        return Features.concatenate([marked, plain])
+
+    miner, shared, detectors = fitted(partly_marked(seed=2), planted[1], neurons=2)
+    scores = miner.detect(shared, detectors, partly_marked(seed=4)).scores
+    assert (scores[:10].min(axis=0) > 1.3 * scores[10:].max(axis=0)).any()
+
+
 @given(seeds)
 def test_the_response_is_the_geometric_mean_of_rectified_filters(seed):
     random = np.random.default_rng(seed)

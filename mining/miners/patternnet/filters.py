@@ -45,8 +45,17 @@ def tokens(space: Arrays, maps: np.ndarray) -> torch.Tensor:
     return unit_tokens(_softened(space, maps), space["mean"])
 
 
+def clusters(tokens: torch.Tensor, count: int, random: np.random.Generator) -> torch.Tensor:
+    """Random starts pass over small things, so some centres start later, at tokens that the others explain worst."""
+    sample, late = tokens[random.permutation(len(tokens))[:_CLUSTERED_TOKENS]], int(_LATE_SHARE * count)
+    centres = spherical_kmeans(sample, count - late, random, _CLUSTERING_ROUNDS)
+    strays = (sample @ centres.T).amax(dim=1).argsort(stable=True)[: int(_STRAY_SHARE * len(sample))]
+    starts = sample[strays[random.permutation(len(strays))[:late]]]
+    return refined_centres(sample, torch.cat([centres, starts]), _CLUSTERING_ROUNDS)
+
+
 def words(
-    space: Arrays, own: torch.Tensor, reference: torch.Tensor, count: int, random: np.random.Generator
+    space: Arrays, centres: torch.Tensor, own: torch.Tensor, reference: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Kernels that tell what a cluster of `own` tokens finds there from what it finds in `reference`: discriminants.
 
@@ -54,7 +63,7 @@ def words(
     so each image's responses are those of kernels made without its fold.
     """
     precision = as_tensor(space["precision"])
-    probes = _clusters(own.flatten(0, 1), count, random) @ precision
+    probes = centres @ precision
     strengths, matches = _best_matches(probes, own)
     rivals = _RIVAL_WEIGHT * _best_matches(probes, reference[:_RIVAL_IMAGES])[1].mean(dim=0)
     matches *= strengths.clamp_min_(1e-6)[..., None]
@@ -76,15 +85,6 @@ def joint_response(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
     for members in sets.T[1:]:
         product *= responses[:, members]
     return product.pow_(1 / sets.shape[1])
-
-
-def _clusters(tokens: torch.Tensor, count: int, random: np.random.Generator) -> torch.Tensor:
-    """Random starts pass over small things, so some centres start later, at tokens that the others explain worst."""
-    sample, late = tokens[random.permutation(len(tokens))[:_CLUSTERED_TOKENS]], int(_LATE_SHARE * count)
-    centres = spherical_kmeans(sample, count - late, random, _CLUSTERING_ROUNDS)
-    strays = (sample @ centres.T).amax(dim=1).argsort(stable=True)[: int(_STRAY_SHARE * len(sample))]
-    starts = sample[strays[random.permutation(len(strays))[:late]]]
-    return refined_centres(sample, torch.cat([centres, starts]), _CLUSTERING_ROUNDS)
 
 
 def _best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -11,6 +11,7 @@ from mining.errors import InputError
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor
 from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
+from mining.miners.marks import find_marks
 from mining.miners.patternnet import filters, neurons
 from mining.miners.patternnet.masks import gradient_masks
 from mining.settings import Options
@@ -48,9 +49,13 @@ class PatternNet(Miner[PatternNetOptions]):
         others = filters.tokens(task.shared, task.reference.features.maps[:_REFERENCE_IMAGES])
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
-            kernels, responses = filters.words(task.shared, own, others, options.words, random)
+            centres = filters.clusters(own.flatten(0, 1), options.words, random)
+            marks = find_marks(own, others, centres, random).weights
+            kernels, responses = filters.words(task.shared, centres, own, others)
+            kernels, responses = torch.cat([kernels, marks]), torch.cat([responses, marks @ own.mT], dim=1)
         else:
             kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT
+            marks = kernels[:0]
         pooled, places = responses.relu_().max(dim=2)
         reference = (others @ kernels.T).amax(dim=1).relu()
 
@@ -60,6 +65,9 @@ class PatternNet(Miner[PatternNetOptions]):
         wired = neurons.wire(responses, active, anchors, _INPUTS_A_FILTER * options.filters_per_pattern)
         weights = neurons.train(active, active_in_reference, wired)
         sets = neurons.filter_sets(weights, anchors, options.filters_per_pattern)
+        # A mark is a pattern by itself: filters that were learnt from the whole category would blur its absence.
+        alone = torch.arange(len(kernels) - len(marks), len(kernels), device=sets.device)
+        sets = torch.cat([sets, alone[:, None].expand(-1, sets.shape[1])]).unique(dim=0)
 
         scales = pooled.mean(dim=0).clamp_min(1e-6)[:, None]  # so that every filter's usual peak in the category is 1
         scores = filters.joint_response(responses / scales, sets).amax(dim=2)
