@@ -34,4 +34,7 @@ def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[n
     marked &= (spread > 0) & (gaps > _MARK_GAP * spread)
     is_mark, patterns = marked.any(axis=0), np.arange(scores.shape[1])
     cut = np.where(is_mark, (gaps * marked).argmax(axis=0), f1.argmax(axis=0))
-    return (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2, f1[cut, patterns], is_mark
+    middle = (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2
+    # One faint copy of a mark would pull the gap's middle down among the look-alikes of unseen images.
+    halfway = (ranked[cut // 2, patterns] + np.median(other, axis=0)) / 2
+    return np.where(is_mark, halfway.clip(middle, ranked[cut, patterns]), middle), f1[cut, patterns], is_mark
