@@ -1,7 +1,7 @@
 """What fine-tuning gains over the frozen backbone, or with --ablations which of VIGMM-PARM's parts earn their place.
 
 python -m benchmarks.finetuning DATA/scenes15 --backbone resnet18.a1_in1k --engine ray --option workers=2
-python -m benchmarks.finetuning DATA/cifar10 --ablations --backbone resnet18.a1_in1k --image-size 128 --fit-images 100
+python -m benchmarks.finetuning DATA/cifar10 --ablations --backbone resnet18.a1_in1k --image-size 128 --fit-images 60
 """
 
 import tempfile
@@ -80,7 +80,8 @@ def mined(source: Path, config: dict[str, Any], runner: Runner) -> Iterator[Cont
 
 
 def gain_figures(context: Context) -> Figures:
-    [found] = mining.evaluate(context.catalog, section=["quality", "classification"], engine=context.runner.engine)
+    sections = ["quality", "classification", "joint_softmax"]
+    [found] = mining.evaluate(context.catalog, section=sections, engine=context.runner.engine)
     [best] = context.catalog.query(_BEST_PATTERNS, {"top": TOP}).to_pylist()
     return {
         "Pattern F1": found["quality"]["f1"],
@@ -88,7 +89,7 @@ def gain_figures(context: Context) -> Figures:
         "Locality": best["locality"],
         "Accuracy of pattern scores": found["classification"]["patterns"]["accuracy"],
         "Linear probe": found["classification"]["linear_probe"]["accuracy"],
-    }
+    } | ({"Joint softmax": found["joint_softmax"]["accuracy"]} if "joint_softmax" in found else {})
 
 
 def gains(source: Path, job: dict[str, Any], recipe: dict[str, Any], seeds: range, runner: Runner) -> Table:
@@ -129,9 +130,10 @@ def ablation_figures(context: Context, recipe: FinetuneSettings, seed: int) -> F
         "Accuracy": found["accuracy"],
         "F1": found["macro_f1"],
         **{f"FR {level}": frozen["same_category"][level] for level in levels},
-        "Across": frozen["other_categories"][levels[0]],
-        f"Tuned FR {levels[0]}": own["same_category"][levels[0]],
-        "Tuned across": own["other_categories"][levels[0]],
+        "Cosine within": frozen["same_category"]["mean_cosine"],
+        "Cosine across": frozen["other_categories"]["mean_cosine"],
+        "Tuned, within": own["same_category"]["mean_cosine"],
+        "Tuned, across": own["other_categories"]["mean_cosine"],
     }
 
 
@@ -148,9 +150,8 @@ def ablations(source: Path, job: dict[str, Any], recipe: dict[str, Any], seeds: 
 def cells(seeds: list[Figures]) -> dict[str, str]:
     """In percent: the mean over the seeds, and half of their range."""
     columns = {name: 100 * np.array([figures[name] for figures in seeds], float) for name in seeds[0]}
-    return {
-        name: f"{each.mean():.1f}" + f" ± {np.ptp(each) / 2:.1f}" * (len(seeds) > 1) for name, each in columns.items()
-    }
+    shown = {name: [each.mean(), np.ptp(each) / 2][: len(seeds)] for name, each in columns.items()}
+    return {name: " ± ".join(f"{x:.{1 if each[0] >= 1 else 3}f}" for x in each) for name, each in shown.items()}
 
 
 def main() -> None:
