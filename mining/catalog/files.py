@@ -53,7 +53,8 @@ class _Reader:
 
     def read(self, size: int) -> bytes:
         start, end = self.tell(), min(self.tell() + size, self._size)
-        data = self._file.fs.cat_file(self._file.path, start, end) if start < end else b""  # S3 refuses an empty range
+        # S3 refuses an empty range.
+        data = self._file.fs.cat_file(self._file.path, start=start, end=end) if start < end else b""
         self.seek(self.tell() + len(data))
         return data
 
