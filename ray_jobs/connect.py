@@ -33,6 +33,8 @@ def ray_engine(address: str | None = None) -> Iterator[Engine]:
         raise InputError(f"{address} is a jobs server. Use `ray job submit --address {address} -- fieldmark ...`.")
     with ExitStack() as stack:
         if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+            # Or a thread of Ray Data that outlives an interrupted job starts a Ray of its own, with Ray's defaults.
+            os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
             if address:
                 _connect(address)
             else:

@@ -20,6 +20,7 @@ from ray_jobs.parcels import Parcel, Weights, call_packed
 from ray_jobs.resources import POLL_SECONDS, Request, requests, working_nodes
 
 _TASKS_A_CORE = 4  # submitted ahead: no core idles, and an autoscaler sees the demand
+_ITEMS_TO_REPAY_AN_ACTOR = 12
 _NO_GPU = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}  # Ray lets work that asks for no GPU see them all
 
 
@@ -47,8 +48,8 @@ class RayEngine:
     ) -> Iterator[tuple[int, Result]]:
         from ray_jobs.shards import map_shards  # Ray Data takes seconds to import
 
-        if placement == "actors" and len(items) == 1 and not (self._actors.has_idle or self._requests[placement].gpus):
-            placement = "tasks"  # whose processes are warm, while one actor would start with all other cores idle
+        if placement == "actors" and not self._repays_actors(len(items)):
+            placement = "tasks"
         if placement != "actors":
             self.release()  # idle actors would hold the CPUs that this stage needs
         run: Any = {"shards": map_shards, "actors": self._actors.map, "tasks": self._map_tasks}[placement]
@@ -80,6 +81,11 @@ class RayEngine:
 
     def release(self) -> None:
         self._actors.release()
+
+    def _repays_actors(self, items: int) -> bool:
+        """An actor imports torch afresh, and so do the tasks after it. Without a GPU to hold, tasks are still warm."""
+        request = self._requests["actors"]
+        return bool(request.gpus) or self._actors.has_idle or items > _ITEMS_TO_REPAY_AN_ACTOR * request.room()
 
     def _shared(self, work: Callable[[Any], Any]) -> SharedWork:
         return SharedWork(np.frombuffer(Parcel(work, self._weights).pack(), np.uint8))

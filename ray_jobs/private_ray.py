@@ -23,6 +23,7 @@ _QUIET = {
     "RAY_enable_metrics_collection": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "60000",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # or it lists the log folder ten times a second
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or two jobs that take turns import torch at every turn
 }
 
 Started = TypeVar("Started")

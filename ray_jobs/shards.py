@@ -4,7 +4,8 @@ import logging
 import pickle
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import takewhile
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -17,6 +18,7 @@ from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
 from ray_jobs.resources import POLL_SECONDS, Request
 from ray_jobs.tally import Tally
 
+_SECONDS_TO_CANCEL = 5
 _SHARDS_A_CORE = 8  # also how far an autoscaler can grow the cluster within a stage
 
 
@@ -69,11 +71,11 @@ def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:
 
     def read() -> None:
         try:
-            for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
-                if abandoned.is_set():
-                    return
-                for outcome in batch["outcome"]:
-                    arrivals.put(outcome)
+            batches: Any = iter(dataset.iter_batches(batch_size=None, prefetch_batches=0))
+            with closing(batches):  # which cancels the shards that are left
+                for batch in takewhile(lambda _: not abandoned.is_set(), batches):
+                    for outcome in batch["outcome"]:
+                        arrivals.put(outcome)
             arrivals.put(None)
         except Exception as error:
             arrivals.put(error)
@@ -84,7 +86,7 @@ def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:
                 return arrivals.get(timeout=POLL_SECONDS)
             request.await_room()
 
-    threading.Thread(target=read, daemon=True).start()
+    (reader := threading.Thread(target=read, daemon=True)).start()
     try:
         for arrived in iter(arrival, None):
             if isinstance(arrived, Exception):
@@ -92,3 +94,4 @@ def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:
             yield pickle.loads(arrived)
     finally:
         abandoned.set()
+        reader.join(_SECONDS_TO_CANCEL)

@@ -10,8 +10,6 @@ from cluster.one_machine import one_machine
 from ray_jobs.private_ray import SWITCHES
 
 os.environ.update(SWITCHES)  # Ray reads some of them as it is imported
-# Otherwise workers end while actors hold their cores, and the next stage imports torch again.
-os.environ["RAY_idle_worker_killing_time_threshold_ms"] = "120000"  # noqa: SIM112
 
 
 @pytest.fixture(scope="session")

@@ -104,7 +104,9 @@ def test_a_node_is_killed_in_each_stage(ray_cluster, expected, start):
         kill(ray_cluster, working)
         job.logs(end)
         [working] = ray_cluster.nodes.worker_nodes
+        job.process.send_signal(signal.SIGSTOP)  # or the next stage may be over before the node has joined
         ray_cluster.add_worker()
+        job.process.send_signal(signal.SIGCONT)
     job.gives(expected)
 
 

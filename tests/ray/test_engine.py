@@ -43,7 +43,26 @@ def test_two_single_threaded_processes_do_each_item_once_and_keep_their_work(on_
     assert sum(calls.values()) == 40
 
     with pytest.raises(InputError, match=r"^Three is refused\.$"):
-        list(on_ray.map(refuse_three, items[:5], placement))
+        list(on_ray.map(refuse_three, items, placement))
+
+
+def is_an_actor(item):
+    import ray
+
+    return ray.get_runtime_context().get_actor_id() is not None
+
+
+@pytest.mark.slow
+def test_many_units_get_actors_and_outlive_a_node(ray_driver, on_ray):
+    assert not any(Runner(on_ray).map("few", is_an_actor, range(4), "actors"))
+    done = {}
+    for index, result in on_ray.map(is_an_actor, range(2000), "actors"):
+        assert index not in done
+        done[index] = result
+        if len(done) == 500:
+            ray_driver.nodes.remove_node(next(iter(ray_driver.nodes.worker_nodes)), allow_graceful=False)
+    ray_driver.add_worker()
+    assert done == dict.fromkeys(range(2000), True)
 
 
 def test_a_request_that_no_node_can_meet_is_refused(on_ray, monkeypatch):
@@ -76,9 +95,9 @@ def test_requests_follow_the_cluster(monkeypatch, nodes, shards, actors):
 @pytest.mark.slow
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_an_item_that_crashes_its_worker_is_repeated_and_then_given_up(on_ray, tmp_path, placement):
-    run = partial(Runner(on_ray).map, "work", partial(crash, tmp_path), [[0], [1], [2], [3]], placement)
+    run = partial(Runner(on_ray).map, "work", partial(crash, tmp_path), [[number] for number in range(40)], placement)
     if placement == "shards":
         with pytest.raises(InputError, match="died at every attempt"):
             run()
     else:
-        assert run(if_lost=lambda error: "lost") == [0, 1, "lost", 3]
+        assert run(if_lost=lambda error: "lost") == [0, 1, "lost", *range(3, 40)]
