@@ -87,7 +87,7 @@ def test_commands_and_settings_are_valid(page):
     for language, code in blocks(page):
         if language == "toml":
             Settings.model_validate(tomllib.loads(code))
-        for name, *words in commands(code):
+        for name, *words in commands(code.replace(" -- fieldmark ", "\nfieldmark ")):  # also those of `ray job submit`
             if not name.startswith("-") and "--help" not in words:
                 COMMANDS[name].make_context(name, words)
 

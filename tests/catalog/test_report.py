@@ -187,7 +187,10 @@ def test_a_box_is_drawn_where_the_catalog_says(view, page, report, two_methods, 
     assert (picture["width"] > window["width"] + 1) == (view == "Crop")
 
 
-def test_an_image_draws_a_few_boxes_and_the_others_on_request(page, report):
+def test_an_image_draws_a_few_boxes_and_the_others_on_request(page, two_methods, mined, tmp_path):
+    report = mining.write_report(
+        mining.merge([two_methods, mined("grima")], tmp_path / "all"), tmp_path / "report"
+    ).parent
     crowded = max(report.glob("images/*.html"), key=lambda file: file.stat().st_size)
     page.goto(crowded.as_uri())
     listed, drawn = page.locator(".legend [data-pattern]"), page.locator(".photo .box:visible")
