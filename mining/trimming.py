@@ -11,7 +11,7 @@ def trimmed_boxes(weights: np.ndarray, stray: float) -> np.ndarray:
     totals = np.maximum(weights.sum(axis=(1, 2)), 1e-12)[:, None]
     profiles = [weights.sum(axis=axis) / totals for axis in (1, 2)]
     edges = [_quantile(profile, share) for share in (stray, 1 - stray) for profile in profiles]
-    return np.stack(edges, axis=1) * weights.any(axis=(1, 2))[:, None]
+    return np.stack(edges, axis=1) * weights.any(axis=(1, 2)).reshape(-1, 1)
 
 
 def _quantile(profiles: np.ndarray, share: float) -> np.ndarray:
