@@ -16,7 +16,7 @@ def absolute(location: str | os.PathLike[str]) -> UPath:
     path = UPath(location)
     if not is_local(path):
         return UPath(path, use_listings_cache=False)  # other processes write there too
-    return UPath(os.path.abspath(path.expanduser()))  # noqa: PTH100 (keeps links)
+    return UPath(os.path.abspath(str(path.expanduser())))  # noqa: PTH100 (keeps links)
 
 
 def storage_errors() -> tuple[type[Exception], ...]:

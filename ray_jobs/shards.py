@@ -56,12 +56,12 @@ def _dataset(work: SharedWork, tally: Any, shards: Sequence[Any], request: Reque
     options, room = {"batch_size": 1, "fn_args": [work, tally], **request.options}, max(request.room(), 1)
     if request.gpus:
         pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=min(room, len(rows)), max_size=len(rows))
-        return dataset.map_batches(_OnGpu, compute=pool, **options)
+        return dataset.map_batches(_OnGpu, compute=pool, **options)  # type: ignore[arg-type]
     # Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded.
     # They are submitted ahead: left to itself, Ray Data waits until it has seen a core idle, up to 0.2 s later.
     dataset.context.op_resource_reservation_enabled = False
     ahead = ray.data.TaskPoolStrategy(size=min(_SHARDS_A_CORE * room, len(rows)))
-    return dataset.map_batches(_process, compute=ahead, **options)
+    return dataset.map_batches(_process, compute=ahead, **options)  # type: ignore[arg-type]
 
 
 def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:

@@ -19,11 +19,13 @@ _ABANDONED_SECONDS = 7 * 24 * 3600
 
 def check_destination(catalog: UPath) -> None:
     """Refuse a place that holds anything but a catalog. Nothing is written."""
+    # fsspec names the package that a URI needs in an ImportError.
+    unreadable: tuple[type[Exception], ...] = (*storage_errors(), ImportError)
     try:
         if catalog.is_file():
             raise InputError(f"{catalog} is a file. --out must be a new or empty folder, or a catalog.")
         names = [entry.name for entry in catalog.iterdir()] if catalog.is_dir() else []
-    except (*storage_errors(), ImportError) as error:  # fsspec names the package that a URI needs in an ImportError
+    except unreadable as error:
         raise InputError(f"Cannot read {catalog}: {error}") from error
     foreign = [name for name in names if not name.startswith(".")]
     if CATALOG_MARKER in foreign:

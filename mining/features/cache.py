@@ -50,7 +50,7 @@ class FeatureCache:
             budget = -1
         if budget < 0:
             raise InputError(f"FIELDMARK_CACHE_GB must be a number of gigabytes, not {gigabytes!r}.")
-        return FeatureCache(absolute(os.environ.get("FIELDMARK_CACHE") or default), budget)
+        return FeatureCache(absolute(os.environ.get("FIELDMARK_CACHE") or str(default)), budget)
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:
         path = self._path(key)

@@ -70,7 +70,7 @@ class Listing:
         for category, rows in self.members.items():
             members = rows[among[rows]]
             others = compared - np.count_nonzero(self.may_be_reference[members])
-            shares[category] = float(len(members) / max(len(members) + others, 1))
+            shares[category] = len(members) / max(len(members) + int(others), 1)
         return shares
 
     def first(self, rows: np.ndarray, count: int | None = None) -> np.ndarray:
