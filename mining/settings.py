@@ -21,40 +21,40 @@ class BackboneSettings(Options):
     name: str = DEFAULT_BACKBONE
     layer: str | None = None
     weights: str | None = None
-    image_size: int = Field(224, ge=32, le=2048)
+    image_size: int = Field(default=224, ge=32, le=2048)
 
 
 class SampleSettings(Options):
     """Bounds that keep the cost of a category independent of the collection's size."""
 
-    per_category: int = Field(200, ge=4)
-    reference: int = Field(600, ge=4)
-    panel: int = Field(5000, ge=4)
+    per_category: int = Field(default=200, ge=4)
+    reference: int = Field(default=600, ge=4)
+    panel: int = Field(default=5000, ge=4)
 
 
 class FinetuneSettings(Options):
     """docs/finetuning.md describes each."""
 
-    blocks: int = Field(2, ge=1)
-    epochs: int = Field(6, ge=1)
-    patience: int = Field(2, ge=1)
-    validation_share: float = Field(0.1, ge=0, le=0.5)
-    batch_size: int = Field(32, ge=2)
-    learning_rate: float = Field(1e-4, gt=0, le=1)
-    pattern_learning_rate: float = Field(5e-3, gt=0, le=1)
-    halve_every: int = Field(20, ge=1)
+    blocks: int = Field(default=2, ge=1)
+    epochs: int = Field(default=6, ge=1)
+    patience: int = Field(default=2, ge=1)
+    validation_share: float = Field(default=0.1, ge=0, le=0.5)
+    batch_size: int = Field(default=32, ge=2)
+    learning_rate: float = Field(default=1e-4, gt=0, le=1)
+    pattern_learning_rate: float = Field(default=5e-3, gt=0, le=1)
+    halve_every: int = Field(default=20, ge=1)
     batch_statistics: bool = False
-    views: int = Field(3, ge=1)
+    views: int = Field(default=3, ge=1)
     mirror: bool = True
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
 
     response_maps: bool = True
     sampling: Literal["vigmm", "gmm", "ses"] = "vigmm"
     loss: Literal["triplet+ce", "mp+ce", "triplet", "ce"] = "triplet+ce"
     initialisation: Literal["k-means", "random", "class-centre"] = "k-means"
-    balance: float = Field(0.8, ge=0, le=100)
-    components: int = Field(8, ge=1, le=15)
-    queue: int = Field(128, ge=16, le=8192)
+    balance: float = Field(default=0.8, ge=0, le=100)
+    components: int = Field(default=8, ge=1, le=15)
+    queue: int = Field(default=128, ge=16, le=8192)
 
     @model_validator(mode="after")
     def _has_positives(self) -> Self:
@@ -67,7 +67,7 @@ class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
     sample: SampleSettings = SampleSettings()
     finetune: FinetuneSettings | None = None
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     source: dict[str, str] = {}
     methods: dict[str, dict[str, Any]] = {}
 

@@ -127,14 +127,15 @@ def fit(
     for done, result in zip(split, results, strict=True):
         if isinstance(result, Failure):
             failures[done.unit.category] = result
-        parts[done.unit.category].append(result)
+        else:
+            parts[done.unit.category].append(result)
 
     title = f"{'combine' if split else 'fit'} {method}"
     jobs = [job(Unit(name), parts[name]) for name in own if name not in failures]
     results = runner.map(title, partial(_attempt, bench.finish), jobs, "actors", "categories", Failure.of)
     outcomes = {done.unit.category: result for done, result in zip(jobs, results, strict=True)}
     failures |= {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Failure)}
-    chosen = {name: outcome for name, outcome in outcomes.items() if name not in failures}
+    chosen = {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, Failure)}
 
     categories = [name for name, selection in chosen.items() for _ in selection.findings]
     model = Model(miner, shared, concatenate([selection.detectors for selection in chosen.values()]), categories)
