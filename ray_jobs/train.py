@@ -1,10 +1,14 @@
 """Fine-tuning on Ray Train: it starts the team, keeps the checkpoints, and replaces a team that loses a worker."""
 
+# Ray Train picks its second version at run time, and mypy sees the first.
+# mypy: disable-error-code="misc, call-arg, arg-type"
+
 import os
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import ray
 import ray.train
@@ -22,11 +26,21 @@ from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_c
 _MOST_FAILURES = 3
 
 
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without the cleaner, which asks whichever Ray was last started on the machine whether training is over.
+
+        Ours may have no API server to answer it, and the end of the job frees the team's resources anyway.
+        """
+        return [each for each in super()._create_default_callbacks() if "GroupCleaner" not in type(each).__name__]
+
+
 def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
     """The last checkpoint. Every node must reach `folder`, as it must the catalog."""
     os.environ.setdefault("RAY_TRAIN_ENABLE_PRINT_PATCH", "0")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # nothing here acts on its warnings
     messages = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
-    trainer = TorchTrainer(
+    trainer = _Trainer(
         partial(run_worker, work, messages),
         torch_config=LoopbackConfig() if on_loopback() else TorchConfig(),
         scaling_config=_scaling(workers),
@@ -36,6 +50,7 @@ def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Calla
             storage_filesystem=None if is_local(folder) else PyFileSystem(FSSpecHandler(folder.fs)),
             failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            logging_config=ray.train.LoggingConfig(log_level="ERROR"),
         ),
     )
     with ThreadPoolExecutor(1) as pool:

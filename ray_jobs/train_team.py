@@ -7,6 +7,7 @@ import pickle
 import socket
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ def this_node() -> dict[str, str]:
 
 
 def run_worker(work: Callable[[Team], None], messages: Queue) -> None:
+    logging.getLogger("timm").setLevel(logging.WARNING)  # Ray Train lowers the root logger's level
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     if not distributed.is_initialized():
@@ -89,7 +91,7 @@ class _RayTeam(Team):
         )
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         stream = ray.data.from_items(list(epochs), override_num_blocks=len(epochs)).map_batches(
-            _Loader,  # type: ignore[arg-type]
+            _Loader,
             fn_constructor_args=([ray.put(load)], torch.get_num_threads()),
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1),
@@ -109,7 +111,8 @@ class _RayTeam(Team):
         return values
 
     def synchronised(self, module: Any) -> Any:
-        return torch.nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # older torch lacks the new name
+            return torch.nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
 
     def save(self, checkpoint: bytes | None) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -141,7 +141,7 @@ class _Loop:
             sums += cross_entropy(scores, labels).sum().item(), labels.gather(1, scores.argmax(1, True)).sum().item()
         if not self.batches.validation:
             return None, None
-        loss, accuracy = (sum(self.team.gather(sums)) / len(self.batches.validation)).tolist()
+        loss, accuracy = (np.sum(self.team.gather(sums), axis=0) / len(self.batches.validation)).tolist()
         return loss, accuracy
 
     def _record(self, epoch: int, loss: float, validation_loss: float | None, accuracy: float | None) -> None:

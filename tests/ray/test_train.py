@@ -16,6 +16,7 @@ from mining.catalog import schema
 from mining.engine import LocalEngine
 from mining.features.weights import weights_file
 from mining.progress import Progress
+from ray_jobs.connect import ray_engine
 
 pytestmark = pytest.mark.slow
 
@@ -89,10 +90,12 @@ def assert_alike(run, alone):
     assert torch.cosine_similarity(learnt(run), learnt(alone), dim=0) > 0.95
 
 
-def test_a_killed_worker_resumes_from_the_last_checkpoint(on_ray, tune, tmp_path):
+def test_a_killed_worker_resumes_from_the_last_checkpoint(tune, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # where workers find `Mortal`
     engine, last_words = LocalEngine(2), tmp_path / "last-words"
-    engine.train = lambda work, *rest: on_ray.train(Mortal(work, last_words), *rest)  # only training goes to Ray
-    resumed = tune("resumed", engine=engine, progress=(told := Notes()))
+    with ray_engine() as on_ray:  # only training goes there
+        engine.train = lambda work, *rest: on_ray.train(Mortal(work, last_words), *rest)
+        resumed = tune("resumed", engine=engine, progress=(told := Notes()))
     assert told.teams() == ["2 workers", "2 workers"]
     assert told.starting("epoch", "resuming") == ["epoch 1", "epoch 2", "resuming after epoch 2", "epoch 3", "epoch 4"]
     assert_alike(resumed, tune("alone"))
