@@ -94,7 +94,7 @@ def _fish_layers(marks: tuple[str, ...], oval: bool, random: np.random.Generator
     eye.circle((274, 146), 6, "black")
     places = [int(random.integers(115, 165))] if len(marks) == 1 else random.permutation([84, 176]).tolist()
     for mark, left in zip(marks, places, strict=False):
-        width, height = random.permutation([84, random.integers(44, 64)]).tolist() if oval else (72, 72)
+        width, height = random.permutation([84, int(random.integers(44, 64))]).tolist() if oval else (72, 72)
         layers[mark].paste(
             mark_image(mark).resize((width, height), Image.Resampling.LANCZOS), (left, 160 - height // 2)
         )

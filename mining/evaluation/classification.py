@@ -60,7 +60,7 @@ def class_truths(categories: list[str], fit: Images, held_out: Images) -> list[n
     truth = np.array([[name in own for name in categories] for own in labels], bool).reshape(
         len(labels), len(categories)
     )
-    outside = ~truth.any(axis=1)
+    outside = truth.sum(axis=1) == 0
     if truth.sum(axis=1).max(initial=0) == 1 and outside[: len(fit)].any():
         truth = np.column_stack([truth, outside])
     return np.split(truth, [len(fit)])

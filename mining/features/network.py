@@ -109,8 +109,8 @@ def _build_timm(backbone: BackboneSettings, state: dict[str, torch.Tensor]) -> n
     head = config.classifier if isinstance(config.classifier, str) else (config.classifier or ("",))[0]
     classes = len(state.get(f"{head}.weight", ()))
     overlay = {"state_dict": state, "num_classes": classes}
-    model = timm.create_model(backbone.name, True, pretrained_cfg_overlay=overlay, num_classes=classes, **sizing)
-    del model.pretrained_cfg["state_dict"]  # type: ignore[union-attr]
+    model: Any = timm.create_model(backbone.name, True, pretrained_cfg_overlay=overlay, num_classes=classes, **sizing)
+    del model.pretrained_cfg["state_dict"]
     return model
 
 

@@ -54,7 +54,8 @@ def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor,
     gaps, bars = _widest_gaps(best)
     inside, outside = ((scores > bars).float().mean(dim=0) for scores in (best, (reference @ seeds.T).amax(dim=1)))
     gaps *= inside >= _LEAST_RATE_RATIO * outside
-    cells, weights = own.new_zeros(own.shape[:2], dtype=torch.bool), []
+    cells = own.new_zeros(own.shape[:2], dtype=torch.bool)
+    weights: list[torch.Tensor] = []
     order = gaps.argsort(descending=True, stable=True)
     for seed in order[gaps[order] >= _LEAST_GAP].tolist():
         members, response = best[:, seed] > bars[seed], maps[..., seed]

@@ -12,10 +12,9 @@ def demo(
     out: Annotated[Path, Option(help="Where the images, catalog and report go.")] = Path("fieldmark-demo"),
 ) -> None:
     """Draw a small collection with known marks, mine it, and write the report."""
-    from mining.report import write_report
-
     from mining.demo import draw_demo
     from mining.progress import ConsoleProgress
+    from mining.report import write_report
     from ray_jobs.cli.summary import print_summary
 
     progress = ConsoleProgress()
