@@ -119,7 +119,7 @@ def _same_photo(first: np.ndarray, second: np.ndarray, tiny: np.ndarray) -> np.n
     texture = np.where(tiny, high_step, median_step)
     even = (worst_luma <= 7 * mean_luma + 2) & (worst_chroma <= np.where(tiny, 10, 7) * mean_chroma + 2)
     same_detail = np.where(tiny, 1.5, 2) * opposed <= agreeing
-    rough = even & same_detail & (mean_luma <= np.minimum(texture / 4, 6)) & (mean_chroma <= 6)
+    rough = even & same_detail & (mean_luma <= np.minimum(np.divide(texture, 4), 6)) & (mean_chroma <= 6)
     return faithful | icon | rough
 
 

@@ -38,7 +38,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
         sieve.admit(recut(miner, task, detectors, evidence, np.array(near_misses), WIDE).tolist())
 
     localities = sieve.localities
-    kept = sorted(localities, key=lambda pattern: -merit[pattern] - _LOCALITY_WEIGHT * min(localities[pattern], 1))
+    kept = sorted(localities, key=lambda pattern: -merit[pattern] - _LOCALITY_WEIGHT * min(localities[pattern] or 0, 1))
     shortcuts = ShortcutFinder(task.own)
     reasons = [shortcuts.reason(*evidence.occurrences(pattern)) for pattern in kept]
     findings = [
@@ -54,14 +54,14 @@ class _Sieve:
     def __init__(self, evidence: Evidence, check: LocalityCheck) -> None:
         self._evidence, self._check = evidence, check
         self._checked: Counter[bool] = Counter()
-        self.localities: dict[int, float] = {}
+        self.localities: dict[int, float | None] = {}
 
     def admit(self, order: list[int]) -> list[int]:
         """Returns the near misses. Crops are embedded in waves; one that fails gives its repeats a turn in the next."""
         near_misses = []
         while wave := self._next_wave(order):
             for pattern, locality in self._check(wave).items():
-                if locality >= self._check.bars[pattern]:
+                if locality is None or locality >= self._check.bars[pattern]:
                     self.localities[pattern] = locality
                 elif locality >= _NEAR_MISS:
                     near_misses.append(pattern)

@@ -27,6 +27,8 @@ _HIDING_PADDING = 1.5
 _SMALLEST_WINDOW = 0.28
 _CROP_SIDE = 7 / 16  # of the backbone's image size, so that a crop costs a fifth of an image
 _SMALLEST_CROP_SIDE = 64
+_FEWEST_PIXELS = 100**2  # in a smaller original, a crop is a blur in which no part can be told
+_IMAGES_FOR_SIZE = 9
 _GRID = 32  # windows are rounded to it, so that another seed or method may find the same crop in the cache
 
 Hidden = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns whose boxes its crops must leave out
@@ -36,11 +38,15 @@ class LocalityCheck:
     def __init__(self, miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence) -> None:
         self._miner, self._task, self._detectors, self._evidence = miner, task, detectors, evidence
         self.bars = np.where(evidence.is_crisp, _LEAST_IF_CRISP, _LEAST_LOCALITY)
+        facts = task.own.embedder.facts(task.own.files[:_IMAGES_FOR_SIZE])
+        self._can_judge = np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= _FEWEST_PIXELS
         image_size = task.own.embedder.backbone.settings.image_size
         self._side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
 
-    def __call__(self, hidden: Hidden) -> dict[int, float]:
+    def __call__(self, hidden: Hidden) -> dict[int, float | None]:
         """The share of each pattern's lead over the reference that is left when its best boxes are seen alone."""
+        if not self._can_judge:
+            return dict.fromkeys(hidden)
         patterns = np.array(list(hidden))
         found = self._round(patterns, hidden, *_ROUNDS[0])
         if (unclear := abs(found - self.bars[patterns]) < _CLEAR_MARGIN).any():
@@ -66,7 +72,8 @@ class LocalityCheck:
         windows[~visible] = 0, 0, 1, 1
         corners = np.round(np.vstack([*windows, _padded(other_boxes)]) * _GRID) / _GRID
         files = [task.own.files[i] for i in images.flat] + [task.reference.files[i] for i in others]
-        crops = task.own.embedder.features(files, [View(*window, self._side) for window in corners.tolist()])
+        views = [View(left, top, right, bottom, self._side) for left, top, right, bottom in corners.tolist()]
+        crops = task.own.embedder.features(files, views)
         whole = self._leads(detectors, Features.concatenate([task.own.features[images.ravel()], other_features]))
         whole, alone = whole.mean(axis=0), (self._leads(detectors, crops) * visible).mean(axis=0)
         return np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)

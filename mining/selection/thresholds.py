@@ -28,11 +28,9 @@ def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[n
     f1[(gaps == 0) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
 
     spread = ranked[1:] - np.median(other, axis=0)
-    marked = (
-        (frequency >= _MARK_RATE_RATIO * other_rate) & (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
-    )
-    marked &= (spread > 0) & (gaps > _MARK_GAP * spread)
-    is_mark, patterns = marked.any(axis=0), np.arange(scores.shape[1])
+    marked = (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
+    marked &= (frequency >= _MARK_RATE_RATIO * other_rate) & (spread > 0) & (gaps > _MARK_GAP * spread)
+    is_mark, patterns = marked.sum(axis=0) > 0, np.arange(scores.shape[1])
     cut = np.where(is_mark, (gaps * marked).argmax(axis=0), f1.argmax(axis=0))
     middle = (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2
     # One faint copy of a mark would pull the gap's middle down among the look-alikes of unseen images.

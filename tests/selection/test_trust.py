@@ -28,6 +28,12 @@ def test_a_watermark_in_half_of_a_category_is_a_shortcut_and_the_star_is_not(min
     assert watermark["other_rate"] == 0
 
 
+def test_thumbnails_keep_their_patterns_without_a_locality(tiles, tiny, tmp_path):
+    patterns = mining.mine(tiles, tmp_path, **tiny).patterns()
+    assert len(set(patterns["category"].to_pylist())) == 4
+    assert patterns["locality"].null_count == len(patterns)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_shuffled_labels_confirm_nothing(aquarium, tmp_path, seed):
     table = with_shuffled_labels(aquarium.folder, tmp_path / "shuffled.csv", categories=3, seed=seed)
