@@ -82,7 +82,8 @@ def test_a_job_resumes_and_embeds_nothing_twice(s3, tiny, expected, monkeypatch)
     assert len(catalog.patterns()) > 0
     assert differences(catalog, expected) == []
     s3.fs.invalidate_cache()
-    assert s3.fs.find("data/catalog/.staging") == []
+    # SeaweedFS keeps an emptied folder for a while, and lists it when asked for by name.
+    assert [name for name in s3.fs.find("data/catalog") if "/.staging/" in name] == []
 
     FeatureCache(absolute("s3://data/cache"), 100_000, opened=time.time() + 5).make_room()
     s3.fs.invalidate_cache()
