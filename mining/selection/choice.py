@@ -9,7 +9,7 @@ import numpy as np
 from mining.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import WIDE, Evidence, gather_evidence, recut
-from mining.selection.locality import Hidden, LocalityCheck
+from mining.selection.locality import LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
 
 LARGEST_AREA = 0.25  # of the median box, as a share of the image
@@ -63,12 +63,14 @@ class _Sieve:
             for pattern, locality in self._check(wave).items():
                 if locality is None or locality >= self._check.bars[pattern]:
                     self.localities[pattern] = locality
+                elif not self.localities.keys() >= set(wave[pattern]):
+                    del wave[pattern]  # it was hidden behind one that failed, so it has another turn
                 elif locality >= _NEAR_MISS:
                     near_misses.append(pattern)
             order = [pattern for pattern in order if pattern not in wave]
         return near_misses
 
-    def _next_wave(self, order: list[int]) -> Hidden:
+    def _next_wave(self, order: list[int]) -> dict[int, list[int]]:
         """Whatever lies next to a mark or a stamp would pass the check with its help, so those are hidden from it."""
         wave: dict[int, list[int]] = {}
         evidence = self._evidence

@@ -61,7 +61,7 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
-    sameness = _sameness(task.own.features[:_IMAGES_FOR_MAPS], own.boxes[:_IMAGES_FOR_MAPS], occurs)
+    sameness = _sameness(task.own.features, own.boxes, scores >= thresholds)
     evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, sameness, focus)
     if evidence.is_crisp.any():
         recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), CRISP)
@@ -83,10 +83,11 @@ def _sameness(features: Features, boxes: np.ndarray, occurs: np.ndarray) -> np.n
     """For each pattern, the median cosine between the cells at the centres of its occurrences."""
     rows, columns = features.maps.shape[1:3]
     column, row = (centres(boxes) * (columns, rows)).astype(int).T
-    cells = features.maps[np.arange(len(features)), row, column] - mean_token(features.maps)
+    cells = features.maps[np.arange(len(features)), row, column] - mean_token(features.maps[:_IMAGES_FOR_MAPS])
     cells /= np.maximum(np.linalg.norm(cells, axis=2, keepdims=True), 1e-6)
     found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
-    return np.array([np.median(each @ each.T) if len(each) > 2 else 0 for each in found])
+    pairs = ((each @ each.T)[np.triu_indices(len(each), 1)] for each in found)
+    return np.array([np.median(cosines) if len(cosines) > 1 else 0 for cosines in pairs])
 
 
 def _levels(maps: np.ndarray, lowest: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The default miner's parts, on made-up tokens whose modes and marks are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,9 @@ from sklearn.metrics import homogeneity_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from torch.nn.functional import normalize
 
+from mining.features.maps import Features
+from mining.miners import create_miner
+from mining.miners.base import Sample, Task, Unit
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.mixture import assign_components
 from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
@@ -57,6 +62,14 @@ def test_a_mark_in_some_images_is_found_unless_the_reference_has_it_too(seed, ma
     assert len(marks.weights) == 1
     assert marks.weights[0] @ logo > 0.95
     assert marks.cells.nonzero().tolist() == [[image, 3] for image in range(marked)]
+
+
+def test_a_category_in_which_nothing_stands_out_has_no_candidates():
+    maps = np.ones((6, 4, 4, 16), np.float16)
+    features = Features(maps, maps[:, 0, 0])
+    sample = Sample([None] * 6, [["blank"]] * 6, SimpleNamespace(features=lambda files: features))
+    miner = create_miner("vigmm-parm")
+    assert miner.fit(Task(Unit("blank"), sample, sample, 0.5, miner.prepare(sample, 0), 0)) == {}
 
 
 def test_the_queue_holds_what_recurs_here_and_not_elsewhere():

@@ -63,6 +63,8 @@ def _mixture_locators(
     own: torch.Tensor, reference: torch.Tensor, images: torch.Tensor, places: torch.Tensor, seed: int
 ) -> torch.Tensor:
     queue = own[images, places]
+    if not len(queue):
+        return queue
     components = as_tensor(assign_components(_within_images(queue, images), seed))
     reach = torch.stack([images, components], dim=1).unique(dim=0)[:, 1].bincount()
     kept = reach[components] >= max(_FEWEST_IMAGES, _LEAST_SHARE_OF_IMAGES * len(own))
