@@ -68,4 +68,5 @@ def as_parquet(table: pa.Table) -> bytes:
 
 def read_table(path: UPath, columns: Sequence[str] | None = None) -> pa.Table:
     with path.open("rb") as file:
-        return pq.ParquetFile(file).read(columns)
+        # An Arrow thread that lets go of a Python buffer while the interpreter exits aborts the process.
+        return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)

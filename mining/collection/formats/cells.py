@@ -39,7 +39,9 @@ def _parquet(source: Source, name: str) -> tuple[list[str], CellReader]:
     def cells(columns: Sequence[int]) -> Iterator[Sequence[Any]]:
         names = [header[column] for column in columns]
         with (source.root / name).open("rb") as stream:
-            for batch in pq.ParquetFile(stream).iter_batches(columns=list(set(names))):
+            for batch in pq.ParquetFile(stream, pre_buffer=False).iter_batches(
+                columns=list(set(names)), use_threads=False
+            ):
                 yield from zip(*(batch[column].to_pylist() for column in names), strict=True)
 
     return header, cells
