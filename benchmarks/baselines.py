@@ -18,7 +18,7 @@ from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
 from mining.miners.base import Arrays, Miner, Sample, Task, Unit
 from mining.selection.evidence import gather_evidence
-from mining.settings import Options
+from mining.settings import BackboneSettings, Options
 
 CONCEPTS = 10
 CRAFT_BACKBONE = "resnet50.a1_in1k"
@@ -53,7 +53,10 @@ class Craft(Miner[Options]):
     def fit(self, task: Task) -> Arrays:
         from craft.craft_torch import Craft as Peer
 
-        pixels = np.stack([render(read_image_bytes(*file[:2]), View(), 224)[0] for file in task.own.files]) / 255
+        pixels = (
+            np.stack([render(read_image_bytes(*file[:2]), View(), BackboneSettings())[0] for file in task.own.files])
+            / 255
+        )
         config = self._network.pretrained_cfg
         inputs = torch.tensor((pixels - config["mean"]) / config["std"], dtype=torch.float32).permute(0, 3, 1, 2)
         self._peer: Any = Peer(self._activations, number_of_concepts=CONCEPTS, device="cpu")

@@ -19,6 +19,7 @@ from upath import UPath
 import mining
 from benchmarks.method_runs import method_arguments, print_table
 from mining.catalog.schema import WEIGHTS_FILE
+from mining.collection import ImageFile
 from mining.engine import Runner, chunks
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
@@ -27,7 +28,7 @@ from mining.evaluation.joint_softmax import softmax_figures
 from mining.evaluation.quality import TOP
 from mining.features.backbone import Backbone
 from mining.features.device import best_device
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor
 from mining.finetuning.batches import Example

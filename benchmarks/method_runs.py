@@ -39,9 +39,9 @@ def cpu_seconds(work: Callable[..., Any], *arguments: Any) -> float:
 
 def backbone_seconds(context: Context) -> float:
     """For one image in the warm network, without reading or decoding it."""
-    side, extractor = context.embedder.backbone.settings.image_size, context.embedder.backbone.extractor()
+    settings, extractor = context.embedder.backbone.settings, context.embedder.backbone.extractor()
     files = context.fit.files[:TIMED_IMAGES]
-    pixels = [render(read_image_bytes(file.root, file.path), View(), side)[0] for file in files]
+    pixels = [render(read_image_bytes(file.root, file.path), View(), settings)[0] for file in files]
     batches = [np.stack(batch) for batch in chunks(pixels, extractor.batch_size)]
     cpu_seconds(extractor, batches[0])
     return sum(cpu_seconds(extractor, batch) for batch in batches) / len(pixels)

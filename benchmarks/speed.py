@@ -25,11 +25,12 @@ import mining
 from benchmarks.baselines import CRAFT_BACKBONE, Craft, category_tasks
 from benchmarks.method_runs import print_table
 from benchmarks.plain_pass import DEVICE, SIDE, plain_images, plain_model, plain_pass
+from mining.collection import ImageFile
 from mining.engine import Runner
 from mining.evaluation.context import Context
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.settings import BackboneSettings, Options
 
 Row = dict[str, str]

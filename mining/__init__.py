@@ -1,7 +1,8 @@
 """Mine image collections for the visual patterns that set a category apart."""
 
-import pkgutil
 from typing import TYPE_CHECKING, Any
+
+from mining.importing import resolve_name
 
 if TYPE_CHECKING:
     from mining.applying.matching import match as match
@@ -40,4 +41,4 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'mining' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{_MODULES[name]}:{name}")
+    return resolve_name(f"{_MODULES[name]}:{name}")

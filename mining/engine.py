@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from mining.errors import InputError
-from mining.finetuning.team import Team
 from mining.progress import Progress
+from mining.team import Team
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

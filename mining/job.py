@@ -10,6 +10,7 @@ from mining.catalog.publish import check_destination
 from mining.collection import SourceOptions, read_collection
 from mining.engine import Engine, Runner
 from mining.errors import CategoriesFailed, InputError
+from mining.importing import collector_paused
 from mining.miners import REGISTRY, method_name
 from mining.progress import Progress, Stopwatch
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
@@ -56,7 +57,8 @@ def mine(
         runner.progress.note(note)
     watch.lap("list")
 
-    from mining.pipeline import run_job  # imports torch
+    with collector_paused():
+        from mining.pipeline import run_job  # imports torch
 
     added, failures = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
     if failures:

@@ -11,7 +11,6 @@ from mining.errors import Failure
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
-from mining.finetuning.stage import finetune
 from mining.miners import create_miner
 from mining.progress import Stopwatch
 from mining.settings import Settings
@@ -43,8 +42,11 @@ def run_job(
         embedder = Embedder(Backbone.resolve(settings.backbone), FeatureCache.from_environment())
         embedder, runner = preflight(listing.sources, embedder, staging, kept / "features", runner)
         watch.lap("load")
-        tuned = finetune(listing, settings, embedder, staging / "tuned", runner)
-        if tuned:
+        tuned = None
+        if settings.finetune:
+            from mining.stages.finetuning import finetune  # seconds of imports that other jobs do without
+
+            tuned = finetune(listing, settings, embedder, staging / "tuned", runner)
             embedder = tuned.embedder
             watch.lap("fine-tune")
         samples = embed_samples(listing, settings.sample, embedder, runner, by_category)

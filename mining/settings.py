@@ -22,6 +22,7 @@ class BackboneSettings(Options):
     layer: str | None = None
     weights: str | None = None
     image_size: int = Field(default=224, ge=32, le=2048)
+    enlarging: Literal["bicubic", "bilinear"] = "bicubic"  # the filter for what is smaller than the image size
 
 
 class SampleSettings(Options):

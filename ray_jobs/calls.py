@@ -12,6 +12,7 @@ from ray import cloudpickle
 
 from mining.engine import single_threaded_maths
 from mining.errors import InputError
+from mining.importing import collector_paused
 from mining.storage import storage_errors
 
 ATTEMPTS = 4  # at one item, before it is taken to be what ends its workers
@@ -42,7 +43,8 @@ class SharedWork:
 
 @lru_cache(maxsize=1)
 def _unpickled(work: SharedWork) -> Callable[[Any], Any]:
-    return cloudpickle.loads(work.parcel.data)
+    with collector_paused():
+        return cloudpickle.loads(work.parcel.data)
 
 
 def is_loss(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from mining.engine import Engine, LocalEngine
 from mining.errors import InputError
+from mining.importing import collector_paused
 from ray_jobs.private_ray import private_ray
 
 _SET_IN_A_RAY_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -41,7 +42,8 @@ def ray_engine(address: str | None = None) -> Iterator[Engine]:
                 stack.enter_context(private_ray(_start))
             stack.callback(sys.modules["ray"].shutdown)
 
-        from ray_jobs.engine import RayEngine
+        with collector_paused():
+            from ray_jobs.engine import RayEngine
 
         engine = RayEngine()
         stack.callback(engine.release)

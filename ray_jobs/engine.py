@@ -13,7 +13,7 @@ from upath import UPath
 
 from mining.engine import Item, Placement, Result, WorkersLost
 from mining.errors import InputError
-from mining.finetuning.team import Team
+from mining.team import Team
 from ray_jobs.actors import ActorPool
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
 from ray_jobs.parcels import Parcel, Weights, call_packed

@@ -24,7 +24,7 @@ from ray.util.queue import Queue
 from torch import distributed
 
 from mining.errors import InputError
-from mining.finetuning.team import Team, Value
+from mining.team import Team, Value
 
 LOADER_GPUS = 0.25  # it runs the frozen trunk on views that the cache lacks
 _BLOCK_BYTES = 8 * 2**20

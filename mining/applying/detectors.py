@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.models import load_embedder, load_model
+from mining.collection import ImageFile
 from mining.engine import BATCH, Runner, chunks
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.miners.base import take
 from mining.miners.model import Model
 

@@ -11,10 +11,9 @@ from mining.applying.detectors import Detectors, load_detectors
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.schema import FACTS, IMAGES, OCCURRENCES
-from mining.collection import SourceOptions, read_collection
+from mining.collection import ImageFile, SourceOptions, read_collection
 from mining.engine import Engine, Runner
 from mining.errors import InputError
-from mining.features.embedder import ImageFile
 from mining.names import some
 from mining.progress import Progress
 from mining.settings import parse_options

@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 from mining.applying.detectors import Detectors, load_detectors
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
+from mining.collection import ImageFile
 from mining.coverage import coverage
 from mining.engine import BATCH, Runner, chunks
 from mining.errors import InputError
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.miners.base import take
 from mining.progress import Progress
 from mining.storage import absolute

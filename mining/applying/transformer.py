@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mining.applying.detectors import load_detectors, score_matrix
 from mining.catalog import Catalog
+from mining.collection import ImageFile
 from mining.engine import Runner
 from mining.errors import InputError
-from mining.features.embedder import ImageFile
 from mining.storage import absolute
 
 Location = str | os.PathLike[str]

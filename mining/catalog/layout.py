@@ -42,7 +42,9 @@ class StoredRun:
 
     @property
     def settings(self) -> Settings:
-        return parse_options(Settings, json.loads(self.row["settings"]), "stored")
+        stored = json.loads(self.row["settings"])
+        stored["backbone"].setdefault("enlarging", "bilinear")  # as the detectors of a run without this key expect
+        return parse_options(Settings, stored, "stored")
 
     def table(self, file: str, columns: list[str] | None = None) -> pa.Table:
         try:

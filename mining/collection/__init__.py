@@ -6,12 +6,13 @@ from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_
 from mining.collection.inspection import Inspection, inspect_collection
 from mining.collection.listing import SourceOptions
 from mining.collection.reading import FORMATS, read_collection
-from mining.collection.storage import read_image_bytes
+from mining.collection.storage import ImageFile, read_image_bytes
 
 __all__ = [
     "FORMATS",
     "Collection",
     "Decoded",
+    "ImageFile",
     "Inspection",
     "SourceOptions",
     "UnreadableImage",

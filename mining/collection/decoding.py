@@ -84,9 +84,10 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
     return Decoded(image, height, width) if orientation >= 5 else Decoded(image, width, height)
 
 
-def resize_square(image: Image.Image, side: int) -> np.ndarray:
+def resize_square(image: Image.Image, side: int, enlarging: str = "bicubic") -> np.ndarray:
     """The whole image squashed to uint8 [side, side, 3], antialiased."""
-    return np.array(image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3.0))
+    resampling = Image.Resampling[enlarging.upper() if max(image.size) < side else "BILINEAR"]
+    return np.array(image.resize((side, side), resampling, reducing_gap=3.0))
 
 
 def read_header(stream: IO[bytes]) -> Header:

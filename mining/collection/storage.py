@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from upath import UPath
 
@@ -15,6 +15,12 @@ from mining.errors import InputError
 
 MAX_FILE_BYTES = 2 * 1024**3
 _OBJECT_STORES = ("s3://", "gs://", "gcs://", "az://", "abfs://")
+
+
+class ImageFile(NamedTuple):
+    root: str
+    path: str
+    content_hash: str | None = None  # once known, cached features are found without reading the file
 
 
 def read_image_bytes(root: str, path: str) -> bytes:

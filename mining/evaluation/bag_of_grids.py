@@ -10,11 +10,12 @@ import numpy as np
 from scipy import sparse, stats
 from sklearn.svm import SVC
 
+from mining.collection import ImageFile
 from mining.digests import seed_for
 from mining.engine import Runner
 from mining.evaluation.context import Context, Images
 from mining.evaluation.intersection import intersection_kernel
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.grids import Matcher, Patterns, merge_patterns
 from mining.miners.base import Arrays

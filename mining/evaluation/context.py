@@ -9,9 +9,9 @@ import numpy as np
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
 from mining.catalog.models import load_embedder, load_model
-from mining.collection import Collection, SourceOptions, read_collection
+from mining.collection import Collection, ImageFile, SourceOptions, read_collection
 from mining.engine import BATCH, Runner, chunks
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.miners.base import take
 from mining.miners.model import Model

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from mining.collection import ImageFile
 from mining.engine import BATCH, chunks
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
 from mining.features.backbone import Backbone
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor
 

@@ -13,7 +13,7 @@ from mining.evaluation.metrics import is_single_label
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.finetuning.softmax import JointSoftmax, places
-from mining.finetuning.stage import load_softmax
+from mining.finetuning.stored import load_softmax
 
 
 def joint_softmax(context: Context) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
 from mining.catalog.spreadsheet import write_csv
+from mining.collection import ImageFile
 from mining.engine import Runner
 from mining.outputs import output_file
 
@@ -34,7 +35,6 @@ def write_matrix(
 ) -> None:
     """Scored afresh. In mining most images meet only their own category's patterns, and the gaps would tell which."""
     from mining.applying.detectors import load_detectors, score_matrix  # imports torch
-    from mining.features.embedder import ImageFile
 
     ids = findings.patterns["pattern_id"].to_pylist()
     step = max(_SCORES_AT_ONCE // max(len(ids), 1), 1)

@@ -8,6 +8,7 @@ from mining.digests import digest
 from mining.errors import InputError
 from mining.features.device import inference_dtype
 from mining.features.maps import Extractor
+from mining.importing import collector_paused
 from mining.settings import BackboneSettings
 
 # Raise this when decoding or preprocessing changes what a cached feature would be.
@@ -58,7 +59,8 @@ def _load(backbone: Backbone) -> Extractor:
 
         return DenseSift()
 
-    from mining.features.network import Network, NetworkExtractor
-    from mining.features.weights import weights_file
+    with collector_paused():
+        from mining.features.network import Network, NetworkExtractor
+        from mining.features.weights import weights_file
 
     return NetworkExtractor(Network(backbone.settings, weights_file(backbone.settings)))

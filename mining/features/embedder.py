@@ -12,22 +12,25 @@ import numpy as np
 import torch
 from joblib import cpu_count
 
-from mining.collection import UnreadableImage, content_hash, decode, perceptual_hash, read_image_bytes, resize_square
+from mining.collection import (
+    ImageFile,
+    UnreadableImage,
+    content_hash,
+    decode,
+    perceptual_hash,
+    read_image_bytes,
+    resize_square,
+)
 from mining.errors import InputError
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.device import best_device
 from mining.features.maps import Features
+from mining.settings import BackboneSettings
 from mining.storage import is_local
 
 _LARGEST_ZOOM = 8  # bounds the resolution at which a tiny crop is decoded
 _REQUESTS_AT_ONCE = 8
-
-
-class ImageFile(NamedTuple):
-    root: str
-    path: str
-    content_hash: str | None = None  # once known, cached features are found without reading the file
 
 
 class View(NamedTuple):
@@ -118,7 +121,7 @@ class Embedder:
                 return _Item(facts, features=Features(stored["maps"], stored["pooled"]))
             if file.content_hash:
                 return self._open(file._replace(content_hash=None), view)
-            pixels, width, height = render(data, view, view.side or self.backbone.settings.image_size)
+            pixels, width, height = render(data, view, self.backbone.settings)
         except UnreadableImage as reason:
             return _Item(ImageFacts(str(reason)))
         return _Item(ImageFacts("ok", width, height, content, perceptual_hash(pixels)), key, pixels)
@@ -161,8 +164,9 @@ def current_hash(file: ImageFile) -> str | None:
         return None
 
 
-def render(data: bytes, view: View, side: int) -> tuple[np.ndarray, int, int]:
+def render(data: bytes, view: View, backbone: BackboneSettings) -> tuple[np.ndarray, int, int]:
     """The pixels that a backbone is given for a view, and the size of the upright original."""
+    side = view.side or backbone.image_size
     share = max(min(view.right - view.left, view.bottom - view.top), 1 / _LARGEST_ZOOM)
     decoded = decode(data, at_least=round(side / share))
     image = decoded.image
@@ -170,7 +174,7 @@ def render(data: bytes, view: View, side: int) -> tuple[np.ndarray, int, int]:
         size = np.array(image.size)
         start = np.minimum(np.round(size * view[:2]), size - 1)
         image = image.crop((*start, *np.maximum(np.round(size * view[2:4]), start + 1)))
-    pixels = resize_square(image, side)
+    pixels = resize_square(image, side, backbone.enlarging)
     return (pixels[:, ::-1].copy() if view.mirrored else pixels), decoded.width, decoded.height
 
 

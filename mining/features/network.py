@@ -12,7 +12,7 @@ from torch import nn
 from mining.errors import InputError
 from mining.features.device import best_device, inference_dtype
 from mining.features.maps import Features
-from mining.features.packing import pack_linear_layers
+from mining.features.onednn import pack_linear_layers
 from mining.features.weights import TORCHVISION_PREFIX
 from mining.settings import BackboneSettings
 

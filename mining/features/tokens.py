@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from mining.features.device import best_device
+from mining.features.onednn import dots
 
 _DAMPED_DIRECTIONS = 96
 _TOKENS_FOR_A_SPACE = 20_000
+_TOKENS_AT_ONCE = 1024  # so that they stay in a core's cache from one step to the next
 
 
 def mean_token(maps: np.ndarray) -> np.ndarray:
@@ -38,15 +40,23 @@ def token_space(maps: np.ndarray) -> dict[str, np.ndarray]:
 def damped_tokens(maps: np.ndarray, space: dict[str, np.ndarray]) -> torch.Tensor:
     """[images, places, channels]: centred, partly whitened and of unit length."""
     tokens = torch.from_numpy(maps).to(best_device()).flatten(0, 2).to(torch.float32, copy=True)
-    tokens -= as_tensor(space["mean"])
-    directions = as_tensor(space["directions"])
-    tokens.addmm_(tokens @ directions, (directions * as_tensor(space["damping"])).T, alpha=-1)
-    tokens /= torch.linalg.vector_norm(tokens, dim=-1, keepdim=True).clamp_min(1e-6)
+    mean, directions = as_tensor(space["mean"]), as_tensor(space["directions"])
+    along, back = directions.T.contiguous(), directions * as_tensor(space["damping"])
+    for part in tokens.split(_TOKENS_AT_ONCE if tokens.is_cpu else len(tokens)):
+        part -= mean
+        part -= dots(dots(part, along), back)
+        part /= torch.linalg.vector_norm(part, dim=-1, keepdim=True).clamp_min(1e-6)
     return tokens.unflatten(0, (len(maps), -1))
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.tensor(array, device=best_device())
+
+
+def best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each probe's peak in each image, [images, probes], and the token there."""
+    peaks, places = dots(tokens, probes).max(dim=1)
+    return peaks, tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
 
 
 def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generator, rounds: int = 6) -> torch.Tensor:
@@ -57,6 +67,6 @@ def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generat
 def refined_centres(tokens: torch.Tensor, centres: torch.Tensor, rounds: int) -> torch.Tensor:
     """Rounds of spherical k-means from the given centres."""
     for _ in range(rounds):
-        nearest = (tokens @ centres.T).argmax(dim=1)
+        nearest = dots(tokens, centres).argmax(dim=1)
         centres = torch.nn.functional.normalize((1e-3 * centres).index_put_((nearest,), tokens, accumulate=True), dim=1)
     return centres

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mining.collection import ImageFile
 from mining.digests import seed_for
-from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.embedder import Embedder, View
 from mining.settings import FinetuneSettings
 
 _SMALLEST_CROP = 0.6  # of a side

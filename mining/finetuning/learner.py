@@ -13,7 +13,7 @@ from mining.finetuning.layers import Tail, Trunk
 from mining.finetuning.objective import Objective, Outcome
 from mining.finetuning.queues import Entries
 from mining.finetuning.softmax import places
-from mining.finetuning.team import Team
+from mining.team import Team
 
 _FIRST_IMAGES = 32  # of each category, to fill its queue
 _IMAGES_FOR_THE_MEAN = 64

@@ -18,7 +18,7 @@ from mining.features.device import best_device, inference_dtype
 from mining.finetuning.batches import Batch, Batches
 from mining.finetuning.learner import Learner
 from mining.finetuning.softmax import cross_entropy
-from mining.finetuning.team import Team
+from mining.team import Team
 
 _FEWEST_STEPS_BETWEEN_REFITS = 200
 _LARGEST_GRADIENT = 5.0

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from mining.digests import seed_for
-from mining.finetuning.team import Team
 from mining.miners.vigmm_parm.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from mining.settings import FinetuneSettings
+from mining.team import Team
 
 
 class Entries(NamedTuple):

@@ -1,10 +1,10 @@
 """The methods. A new one is a folder here and a line in `REGISTRY`."""
 
-import pkgutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mining.errors import InputError
+from mining.importing import resolve_name
 from mining.settings import parse_options
 
 if TYPE_CHECKING:
@@ -27,5 +27,5 @@ def method_name(typed: str) -> str:
 
 
 def create_miner(method: str, options: Mapping[str, Any] | None = None) -> "Miner[Any]":
-    miner_type = pkgutil.resolve_name(REGISTRY[method_name(method)])
+    miner_type = resolve_name(REGISTRY[method_name(method)])
     return miner_type(parse_options(miner_type.options_type, options or {}, method))

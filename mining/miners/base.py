@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 import numpy as np
 
 from mining.boxes import HALF_HEIGHT, peak_boxes
+from mining.collection import ImageFile
 from mining.engine import Placement
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.settings import Options
 

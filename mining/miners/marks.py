@@ -12,6 +12,9 @@ import torch
 from torch.nn.functional import cosine_similarity, normalize
 
 from mining.features.device import inference_dtype
+from mining.features.onednn import dots
+from mining.features.tokens import best_matches
+from mining.thresholds import FEWEST_MARKED, LARGEST_MARKED_SHARE, MARK_RATE_RATIO
 
 _TOKEN_SEEDS = 1536  # a logo of four cells in a fifth of the images gets five of them
 _SCREENED_IMAGES = 80
@@ -19,11 +22,9 @@ _SEEDS_A_MARK = 4
 _SHORTLIST = 64
 _ROUNDS = 2
 _MOST_MARKS = 12
-_SHARES = 0.05, 0.7  # of the category's images that a mark can be in
-_FEWEST_IMAGES = 3
+_SMALLEST_SHARE = 0.05  # of the category's images that a mark can be in
 _LEAST_GAP = 0.45
 _NOISE = 0.05  # added to cosine distances, so that ratios between tiny ones do not count
-_LEAST_RATE_RATIO = 4
 _EXTENT = 0.6  # a cell belongs to a mark if it responds this well, as a share of the peak
 
 
@@ -38,27 +39,26 @@ def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor,
     tokens = own[:_SCREENED_IMAGES].flatten(0, 1)
     # A mark may be too small for a cluster of its own, so single tokens are tried too.
     seeds = torch.cat([probes, tokens[random.permutation(len(tokens))[:_TOKEN_SEEDS]]])
-    rough = seeds.to(inference_dtype()).T
-    screened = torch.stack([(image @ rough).amax(dim=0) for image in own[:_SCREENED_IMAGES].to(rough.dtype)])
+    rough = seeds.to(inference_dtype())
+    screened = torch.stack([dots(image, rough).amax(dim=0) for image in own[:_SCREENED_IMAGES].to(rough.dtype)])
     seeds = seeds[_shortlist(screened.float())]
-    best, places = (own @ seeds.T).max(dim=1)
+    best, peaks = best_matches(seeds, own)
     for _ in range(_ROUNDS):
         members = best > _widest_gaps(best)[1]
-        matches = own[torch.arange(len(own), device=own.device)[:, None], places] * members[..., None]
+        matches = peaks * members[..., None]
         seeds = normalize(matches.sum(dim=0), dim=1)
-        maps = own @ seeds.T
-        best, places = maps.max(dim=1)
+        best, peaks = best_matches(seeds, own)
         # Any few tokens are close to their own mean, so each member is scored by the mean of the others.
         best = torch.where(members, cosine_similarity(matches, matches.sum(dim=0) - matches, dim=2), best)
 
     gaps, bars = _widest_gaps(best)
-    inside, outside = ((scores > bars).float().mean(dim=0) for scores in (best, (reference @ seeds.T).amax(dim=1)))
-    gaps *= inside >= _LEAST_RATE_RATIO * outside
+    inside, outside = ((scores > bars).float().mean(dim=0) for scores in (best, dots(reference, seeds).amax(dim=1)))
+    gaps *= inside >= MARK_RATE_RATIO * outside
     cells = own.new_zeros(own.shape[:2], dtype=torch.bool)
     weights: list[torch.Tensor] = []
     order = gaps.argsort(descending=True, stable=True)
     for seed in order[gaps[order] >= _LEAST_GAP].tolist():
-        members, response = best[:, seed] > bars[seed], maps[..., seed]
+        members, response = best[:, seed] > bars[seed], own @ seeds[seed]
         if len(weights) < _MOST_MARKS and cells[members, response[members].argmax(dim=1)].float().mean() < 0.5:
             extent = (response >= _EXTENT * best[:, seed, None]) & members[:, None]
             cells |= extent
@@ -85,6 +85,6 @@ def _widest_gaps(best: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """
     ranked = best.sort(dim=0, descending=True).values
     above = torch.arange(1, len(best), device=best.device)[:, None]
-    allowed = (above >= max(_FEWEST_IMAGES, _SHARES[0] * len(best))) & (above <= _SHARES[1] * len(best))
+    allowed = (above >= max(FEWEST_MARKED, _SMALLEST_SHARE * len(best))) & (above <= LARGEST_MARKED_SHARE * len(best))
     gaps, cut = ((1 + _NOISE - ranked).log().diff(dim=0) * allowed).max(dim=0)
     return gaps, ranked.gather(0, torch.stack([cut, cut + 1])).mean(dim=0)

@@ -13,6 +13,7 @@ from mining.collection import UnreadableImage
 from mining.engine import Runner
 from mining.errors import InputError
 from mining.progress import Progress
+from mining.settings import BackboneSettings
 
 if TYPE_CHECKING:
     from mining.features.network import Network
@@ -33,7 +34,7 @@ def pixel_masks(
             from mining.catalog.models import load_model, load_network  # imports torch
 
             try:
-                work = partial(_mask, load_model(run), load_network(run), run.settings.backbone.image_size, pictures)
+                work = partial(_mask, load_model(run), load_network(run), run.settings.backbone, pictures)
             except InputError as error:
                 progress.note(f"Drawing no gradient masks. {error}")
                 continue
@@ -44,14 +45,14 @@ def pixel_masks(
 
 
 def _mask(
-    model: "Model", network: "Network", side: int, pictures: Pictures, pair: tuple[Row, Row]
+    model: "Model", network: "Network", backbone: BackboneSettings, pictures: Pictures, pair: tuple[Row, Row]
 ) -> np.ndarray | None:
     from mining.features.embedder import View, render
     from mining.miners.base import take
 
     pattern, image = pair
     try:
-        pixels = render(pictures.find(image)[1], View(), side)[0]
+        pixels = render(pictures.find(image)[1], View(), backbone)[0]
     except UnreadableImage:
         return None
     return model.miner.pixel_mask(model.shared, take(model.detectors, pattern["detector"]), network, pixels)

@@ -11,7 +11,7 @@ from mining.engine import BATCH
 from mining.features.maps import Features
 from mining.features.tokens import mean_token
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
-from mining.selection.thresholds import best_thresholds
+from mining.thresholds import best_thresholds
 
 _IMAGES_FOR_MAPS = 32
 # Levels at which a box is cut, from a map's median to its peak.

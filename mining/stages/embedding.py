@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from mining.collection import copy_sets
+from mining.collection import ImageFile, copy_sets
 from mining.engine import Runner, chunks
 from mining.errors import InputError
-from mining.features.embedder import Embedder, ImageFacts, ImageFile
+from mining.features.embedder import Embedder, ImageFacts
 from mining.miners.base import Sample
 from mining.names import some
 from mining.settings import SampleSettings

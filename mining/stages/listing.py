@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.collection import Collection, read_collection
+from mining.collection import Collection, ImageFile, read_collection
 from mining.digests import seed_for
 from mining.errors import InputError
-from mining.features.embedder import ImageFile
 from mining.names import find_category, matching
 from mining.storage import absolute
 

@@ -11,11 +11,11 @@ from itertools import islice
 
 from upath import UPath
 
-from mining.collection import Collection
+from mining.collection import Collection, ImageFile
 from mining.engine import Runner
 from mining.errors import InputError
 from mining.features.device import inference_dtype
-from mining.features.embedder import Embedder, ImageFile, current_hash
+from mining.features.embedder import Embedder, current_hash
 from mining.storage import storage_errors, write_whole
 
 _FILES_TRIED = 20

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from mining.catalog.schema import FACTS, HEAT
+from mining.collection import ImageFile
 from mining.digests import digest
 from mining.engine import BATCH, Runner, chunks
-from mining.features.embedder import Embedder, ImageFacts, ImageFile, current_hash
+from mining.features.embedder import Embedder, ImageFacts, current_hash
 from mining.features.maps import Features
 from mining.miners.base import Arrays, take
 from mining.miners.model import Model

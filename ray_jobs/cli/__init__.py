@@ -1,5 +1,6 @@
 """The `fieldmark` command. Each command imports what it needs when it runs, so that the rest start quickly."""
 
+import gc
 import io
 import sys
 from importlib.metadata import version
@@ -51,3 +52,5 @@ def main() -> None:
         if not isinstance(error, storage_errors()):
             raise
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # or Python spends a second at exit on scanning the libraries' objects

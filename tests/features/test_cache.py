@@ -9,9 +9,10 @@ import torch
 from upath import UPath
 
 from mining import InputError
+from mining.collection import ImageFile
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
-from mining.features.embedder import Embedder, ImageFile, View
+from mining.features.embedder import Embedder, View
 from mining.features.maps import Features
 from mining.settings import BackboneSettings
 

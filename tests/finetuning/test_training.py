@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from upath import UPath
 
 from mining import InputError
+from mining.collection import ImageFile
 from mining.engine import LocalEngine, Runner
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
-from mining.features.embedder import Embedder, ImageFile, current_hash
+from mining.features.embedder import Embedder, current_hash
 from mining.features.weights import weights_file
 from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail

@@ -10,8 +10,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 import mining
 from mining.catalog import schema
 from mining.catalog.models import load_embedder
+from mining.collection import ImageFile
 from mining.features.backbone import Backbone
-from mining.features.embedder import Embedder, ImageFile
+from mining.features.embedder import Embedder
 
 
 @pytest.fixture(scope="module")

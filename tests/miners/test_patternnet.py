@@ -22,6 +22,7 @@ from mining.miners import create_miner
 from mining.miners.base import Task, Unit, take
 from mining.miners.patternnet import neurons
 from mining.miners.patternnet.masks import gradient_masks
+from mining.settings import BackboneSettings
 
 seeds = st.integers(0, 2**32 - 1)
 TRIPLES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)]
@@ -185,7 +186,7 @@ def test_a_mark_shared_with_the_reference_drops_out_and_the_other_stays(shops, a
 def test_the_gradient_mask_lies_on_the_mark(shops, against_bookshops):
     (folder, truth), [run] = shops, against_bookshops.runs
     model, path = load_model(run), "library/0000.jpg"
-    pixels, width, height = render(read_image_bytes(str(folder / "all"), path), View(), 224)
+    pixels, width, height = render(read_image_bytes(str(folder / "all"), path), View(), BackboneSettings())
     mask = model.miner.pixel_mask(model.shared, take(model.detectors, 0), load_network(run), pixels)
     middle = np.argwhere(mask).mean(axis=0)[::-1] / 224 * (width, height)
     assert inside(middle, truth[path, "star"]) and mask.mean() < 0.1

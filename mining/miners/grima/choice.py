@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mining.grids import Matcher, Patterns
-from mining.selection.thresholds import best_thresholds
+from mining.thresholds import best_thresholds
 
 _SHORTLIST = 1500
 _PER_WORD_SET = 2

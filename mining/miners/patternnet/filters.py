@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d, normalize
 
-from mining.features.tokens import as_tensor, mean_token, refined_centres, spherical_kmeans, unit_tokens
+from mining.features.onednn import dots
+from mining.features.tokens import as_tensor, best_matches, mean_token, refined_centres, spherical_kmeans, unit_tokens
 from mining.miners.base import Arrays
 
 _FINE_MAP = 13  # a CNN's map of this many rows is noisy enough to gain from averaging neighbours
@@ -33,7 +34,7 @@ def word_space(maps: np.ndarray) -> Arrays:
     space = {"root": np.array(rectified), "window": np.array(3 if rectified and maps.shape[1] >= _FINE_MAP else 1)}
     space["mean"] = mean_token(_softened(space, maps))
     sample = tokens(space, maps).flatten(0, 1)
-    covariance = (sample.T @ sample / len(sample)).double()
+    covariance = (dots(sample.T, sample.T) / len(sample)).double()
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
     return space | {"precision": torch.linalg.inv(covariance).float().cpu().numpy()}
 
@@ -49,7 +50,7 @@ def clusters(tokens: torch.Tensor, count: int, random: np.random.Generator) -> t
     """Random starts pass over small things, so some centres start later, at tokens that the others explain worst."""
     sample, late = tokens[random.permutation(len(tokens))[:_CLUSTERED_TOKENS]], int(_LATE_SHARE * count)
     centres = spherical_kmeans(sample, count - late, random, _CLUSTERING_ROUNDS)
-    strays = (sample @ centres.T).amax(dim=1).argsort(stable=True)[: int(_STRAY_SHARE * len(sample))]
+    strays = dots(sample, centres).amax(dim=1).argsort(stable=True)[: int(_STRAY_SHARE * len(sample))]
     starts = sample[strays[random.permutation(len(strays))[:late]]]
     return refined_centres(sample, torch.cat([centres, starts]), _CLUSTERING_ROUNDS)
 
@@ -64,8 +65,8 @@ def words(
     """
     precision = as_tensor(space["precision"])
     probes = centres @ precision
-    strengths, matches = _best_matches(probes, own)
-    rivals = _RIVAL_WEIGHT * _best_matches(probes, reference[:_RIVAL_IMAGES])[1].mean(dim=0)
+    strengths, matches = best_matches(probes, own)
+    rivals = _RIVAL_WEIGHT * best_matches(probes, reference[:_RIVAL_IMAGES])[1].mean(dim=0)
     matches *= strengths.clamp_min_(1e-6)[..., None]
 
     def discriminants(sums: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -75,7 +76,7 @@ def words(
     responses = own.new_empty(len(own), len(probes), own.shape[1])
     for fold in (slice(start, None, _FOLDS) for start in range(_FOLDS)):
         without = discriminants(sums - matches[fold].sum(dim=0), weights - strengths[fold].sum(dim=0))
-        responses[fold] = without @ own[fold].mT
+        responses[fold] = dots(own[fold], without).mT
     return discriminants(sums, weights), responses
 
 
@@ -85,12 +86,6 @@ def joint_response(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
     for members in sets.T[1:]:
         product *= responses[:, members]
     return product.pow_(1 / sets.shape[1])
-
-
-def _best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each probe's peak in each image, [images, probes], and the token there."""
-    peaks, places = (probes @ tokens.mT).max(dim=2)
-    return peaks, tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
 
 
 def _softened(space: Arrays, maps: np.ndarray) -> np.ndarray:

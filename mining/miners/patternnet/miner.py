@@ -9,6 +9,7 @@ from pydantic import Field
 from mining.engine import BATCH
 from mining.errors import InputError
 from mining.features.maps import Features
+from mining.features.onednn import dots
 from mining.features.tokens import as_tensor
 from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
 from mining.miners.marks import find_marks
@@ -57,7 +58,7 @@ class PatternNet(Miner[PatternNetOptions]):
             kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT
             marks = kernels[:0]
         pooled, places = responses.relu_().max(dim=2)
-        reference = (others @ kernels.T).amax(dim=1).relu()
+        reference = dots(others, kernels).amax(dim=1).relu()
 
         thresholds = reference.quantile(options.threshold_quantile, dim=0)
         active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
@@ -83,7 +84,7 @@ class PatternNet(Miner[PatternNetOptions]):
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        responses = (kernels @ filters.tokens(shared, features.maps).mT).relu_()
+        responses = dots(filters.tokens(shared, features.maps), kernels).relu_().mT.contiguous()
         return filters.joint_response(responses, sets).unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:

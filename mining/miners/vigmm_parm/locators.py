@@ -3,6 +3,7 @@
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
+from mining.features.tokens import best_matches
 from mining.miners.vigmm_parm.losses import BALANCE, triplet_loss
 
 _STEPS = 20  # longer training buys F1 by pulling patterns off their parts
@@ -16,7 +17,7 @@ def train_locators(
     """Unit weights, [patterns, channels], started at the mean of each component of the queue."""
     start = normalize(torch.nn.functional.one_hot(components).T.to(queue.dtype) @ queue, dim=1)
     # So few steps hardly move a peak, so the maximum over an image is taken over its first peaks only.
-    peaks = torch.cat([_peak_tokens(own, start), _peak_tokens(reference, start)])
+    peaks = torch.cat([best_matches(start, tokens)[1] for tokens in (own, reference)])
     labels = (torch.arange(len(peaks), device=peaks.device) < len(own)).to(peaks.dtype)
     balance = peaks.new_tensor(len(reference) / len(own))
     scores = (peaks @ start.T).amax(dim=(1, 2))
@@ -31,8 +32,3 @@ def train_locators(
         (loss + BALANCE * triplet_loss(queue @ unit.T, components)).backward()
         optimiser.step()
     return normalize(weights.detach(), dim=1)
-
-
-def _peak_tokens(tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    places = (tokens @ weights.T).argmax(dim=1)
-    return tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]

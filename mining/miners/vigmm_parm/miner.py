@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from mining.features.maps import Features
+from mining.features.onednn import dots
 from mining.features.tokens import as_tensor, damped_tokens, token_space
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
 from mining.miners.marks import find_marks
@@ -48,14 +49,14 @@ class VigmmParm(Miner[Options]):
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """The locator's map, shifted so that its peak is the readout's score."""
         tokens = damped_tokens(features.maps, shared)
-        maps = as_tensor(detectors["locator"]) @ tokens.mT
+        maps = dots(tokens, as_tensor(detectors["locator"])).mT.contiguous()
         scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
         maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
         return maps.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
 
 def _look(locators: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    maps = locators @ tokens.mT
+    maps = dots(tokens, locators).mT.contiguous()
     return maps.amax(dim=2), pointed_at(maps, tokens)
 
 

@@ -6,9 +6,9 @@ from mining import statistics
 
 # In a category that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
 _LARGEST_SHARE = 0.1
-_FEWEST_MARKED = 3
-_LARGEST_MARKED_SHARE = 0.7
-_MARK_RATE_RATIO = 4
+FEWEST_MARKED = 3  # images
+LARGEST_MARKED_SHARE = 0.7  # of the category
+MARK_RATE_RATIO = 4  # inside the category against outside it
 _MARK_GAP = 0.6  # of the spread from the median score to the highest under the gap
 
 
@@ -28,8 +28,8 @@ def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[n
     f1[(gaps == 0) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
 
     spread = ranked[1:] - np.median(other, axis=0)
-    marked = (hits >= _FEWEST_MARKED) & (frequency <= _LARGEST_MARKED_SHARE)
-    marked &= (frequency >= _MARK_RATE_RATIO * other_rate) & (spread > 0) & (gaps > _MARK_GAP * spread)
+    marked = (hits >= FEWEST_MARKED) & (frequency <= LARGEST_MARKED_SHARE)
+    marked &= (frequency >= MARK_RATE_RATIO * other_rate) & (spread > 0) & (gaps > _MARK_GAP * spread)
     is_mark, patterns = marked.sum(axis=0) > 0, np.arange(scores.shape[1])
     cut = np.where(is_mark, (gaps * marked).argmax(axis=0), f1.argmax(axis=0))
     middle = (ranked[cut, patterns] + ranked[cut + 1, patterns]) / 2

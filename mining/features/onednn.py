@@ -1,0 +1,41 @@
+"""Matrix products through oneDNN, as torch's own compiler makes them. Its default, MKL, is half as fast on AMD."""
+
+from functools import cached_property
+
+import torch
+from torch import nn
+
+_USUAL_ROWS = 1024  # a hint for the layout; any number of rows works
+_AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def dots(tokens: torch.Tensor, probes: torch.Tensor) -> torch.Tensor:
+    """`tokens @ probes.T`, without a gradient."""
+    if _AVAILABLE and tokens.is_cpu and tokens.numel() and probes.numel():
+        return _linear(tokens.contiguous(), probes.contiguous(), None)
+    return tokens @ probes.T
+
+
+def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _PackedForward:
+    def __init__(self, layer: nn.Linear) -> None:
+        self._layer = layer
+
+    @cached_property
+    def _weight(self) -> torch.Tensor:
+        """On first use, since a classifier's layers are large and never run."""
+        return torch.ops.mkldnn._reorder_linear_weight(self._layer.weight, _USUAL_ROWS)
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return _linear(inputs, self._weight, self._layer.bias)
+
+
+def pack_linear_layers(model: nn.Module) -> None:
+    """Lays their weights out once, and not at every call. For inference on a CPU only; does nothing unless x86."""
+    if _AVAILABLE:
+        for layer in model.modules():
+            if type(layer) is nn.Linear:
+                layer.forward = _PackedForward(layer)  # type: ignore[assignment]
