@@ -12,6 +12,12 @@ MARK_RATE_RATIO = 4  # inside the category against outside it
 _MARK_GAP = 0.6  # of the spread from the median score to the highest under the gap
 
 
+def standing_out(frequency: np.ndarray, other_rate: np.ndarray, share: float) -> np.ndarray:
+    """The F1 of what has these rates inside and outside a category, or zero if it is not much more frequent inside."""
+    f1 = statistics.f1(frequency, statistics.precision(frequency, other_rate, np.array(min(share, _LARGEST_SHARE))))
+    return f1 * (frequency >= statistics.LEAST_RATE_RATIO * other_rate)
+
+
 def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For scores of [images, patterns] inside and outside a category: thresholds, their F1, and which are marks.
 
@@ -23,9 +29,8 @@ def best_thresholds(own: np.ndarray, other: np.ndarray, share: float) -> tuple[n
     ranked = np.take_along_axis(scores, order, axis=0)
     hits, other_hits = np.cumsum(order < len(own), axis=0)[:-1], np.cumsum(order >= len(own), axis=0)[:-1]
     frequency, other_rate = hits / len(own), other_hits / len(other)
-    f1 = statistics.f1(frequency, statistics.precision(frequency, other_rate, np.array(min(share, _LARGEST_SHARE))))
     gaps = ranked[:-1] - ranked[1:]
-    f1[(gaps == 0) | (frequency < statistics.LEAST_RATE_RATIO * other_rate)] = 0
+    f1 = standing_out(frequency, other_rate, share) * (gaps > 0)
 
     spread = ranked[1:] - np.median(other, axis=0)
     marked = (hits >= FEWEST_MARKED) & (frequency <= LARGEST_MARKED_SHARE)

@@ -6,22 +6,26 @@ the reference. Real background, such as water or a watermark, passes.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mining.boxes import area, centres, intersection, scaled
+from mining.collection import ImageFile
+from mining.digests import seed_for
 from mining.features.embedder import View
 from mining.features.maps import Features
-from mining.miners.base import Arrays, Miner, Task, take
+from mining.miners.base import Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
 
 _LEAST_LOCALITY = 0.35
 _LEAST_IF_CRISP = 0.25  # what looks the same in every image loses more to the crop's zoom
-_CLEAR_MARGIN = 0.2  # a first round this far from the bar needs no second
-# Each round crops two of the best occurrences, and a reference image this share of the way down its scores.
-_ROUNDS = ([0, 1], 0.3), ([2, 3], 0.5)
-_RIVAL_QUANTILE = 0.75
+# The best occurrences are cropped one after another, while the result so far is this near to its bar.
+_UNCLEAR_MARGINS = 0.35, 0.2, 0.2, 0
+_REFERENCE_CROPS = 48
+_REFERENCE_WINDOW = 0.35
+_RIVAL_IMAGE, _RIVAL_CROP = 0.7, 0.8  # quantiles of the reference's scores; many random crops show nothing
 _PADDING = 1.1
 _HIDING_PADDING = 1.5
 _SMALLEST_WINDOW = 0.28
@@ -48,46 +52,51 @@ class LocalityCheck:
         if not self._can_judge:
             return dict.fromkeys(hidden)
         patterns = np.array(list(hidden))
-        found = self._round(patterns, hidden, *_ROUNDS[0])
-        if (unclear := abs(found - self.bars[patterns]) < _CLEAR_MARGIN).any():
-            found[unclear] = (found[unclear] + self._round(patterns[unclear], hidden, *_ROUNDS[1])) / 2
+        whole, alone, found = np.zeros((3, len(patterns)))
+        unclear = np.ones(len(patterns), bool)
+        for rank, margin in enumerate(_UNCLEAR_MARGINS):
+            if unclear.any():
+                in_images, in_crops = self._leads(patterns[unclear], hidden, rank)
+                whole[unclear] += in_images
+                alone[unclear] += in_crops
+                found = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
+                unclear &= abs(found - self.bars[patterns]) < margin
         return dict(zip(hidden, found.round(3).tolist(), strict=True))
 
-    def _round(self, patterns: np.ndarray, hidden: Hidden, ranks: list[int], way_down: float) -> np.ndarray:
-        evidence, task = self._evidence, self._task
-        detectors, each = take(self._detectors | {"level": evidence.levels}, patterns), np.arange(len(patterns))
-        images = np.stack([evidence.occurrences(pattern)[0].take(ranks, mode="wrap") for pattern in patterns], axis=1)
-        windows = np.array(
-            [[self._window(i, p, hidden[p]) for i, p in zip(row, patterns, strict=True)] for row in images]
+    def _leads(self, patterns: np.ndarray, hidden: Hidden, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """Over the reference, of each pattern's occurrence of this rank: in its image, and cropped."""
+        own, (rival_image, rival_crop) = self._task.own, self._rivals
+        images = np.array([self._evidence.occurrences(pattern)[0].take(rank, mode="wrap") for pattern in patterns])
+        windows = np.array([self._window(i, p, hidden[p]) for i, p in zip(images, patterns, strict=True)])
+        in_images = self._likeness(patterns, own.features[images]).diagonal() - rival_image[patterns]
+        in_crops = np.zeros(len(patterns))
+        if (visible := area(windows) > 0).any():
+            crops = self._crops([own.files[image] for image in images[visible]], windows[visible])
+            in_crops[visible] = self._likeness(patterns[visible], crops).diagonal() - rival_crop[patterns[visible]]
+        return in_images, in_crops
+
+    @cached_property
+    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each candidate scores in the reference. Every category, method and seed meets the same crops."""
+        reference = self._task.reference
+        some = reference.subset(range(min(len(reference), _REFERENCE_CROPS)))
+        turns = [divmod(crop, len(some)) for crop in range(_REFERENCE_CROPS)]
+        files = [some.files[image] for _, image in turns]
+        seeds = (seed_for(some.files[image].content_hash, turn) for turn, image in turns)
+        starts = np.array([np.random.default_rng(seed).uniform(0, 1 - _REFERENCE_WINDOW, 2) for seed in seeds])
+        crops = self._crops(files, np.hstack([starts, starts + _REFERENCE_WINDOW]))
+        patterns = np.arange(pattern_count(self._detectors))
+        return (
+            np.quantile(self._likeness(patterns, some.features), _RIVAL_IMAGE, axis=0),
+            np.quantile(self._likeness(patterns, crops), _RIVAL_CROP, axis=0),
         )
-        visible = area(windows) > 0
 
-        ranked = np.argsort(-evidence.reference_scores[:, patterns], axis=0, kind="stable")
-        others = ranked[int(way_down * len(ranked))]
-        other_features = task.reference.subset(others).features
-        other_boxes = self._miner.detect(task.shared, detectors, other_features).boxes[each, each]
-        # A grid pattern has no box where it is absent.
-        other_boxes = np.where(area(other_boxes)[:, None] > 0, other_boxes, evidence.boxes[images[0], patterns])
+    def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> Features:
+        corners = np.round(windows * _GRID) / _GRID
+        return self._task.own.embedder.features(files, [View(*box, self._side) for box in corners.tolist()])
 
-        windows[~visible] = 0, 0, 1, 1
-        corners = np.round(np.vstack([*windows, _padded(other_boxes)]) * _GRID) / _GRID
-        files = [task.own.files[i] for i in images.flat] + [task.reference.files[i] for i in others]
-        views = [View(left, top, right, bottom, self._side) for left, top, right, bottom in corners.tolist()]
-        crops = task.own.embedder.features(files, views)
-        whole = self._leads(detectors, Features.concatenate([task.own.features[images.ravel()], other_features]))
-        whole, alone = whole.mean(axis=0), (self._leads(detectors, crops) * visible).mean(axis=0)
-        return np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
-
-    def _leads(self, detectors: Arrays, features: Features) -> np.ndarray:
-        """`features` are rows of one image a pattern. Gives each row's lead over the last, which is the reference.
-
-        A pattern's own reference crop may show what speaks against the category, and even a blank would lead that.
-        So it must also lead most of those of the other patterns.
-        """
-        scores = self._miner.likeness(self._task.shared, detectors, features).astype(float)
-        scores = scores.reshape(-1, scores.shape[1], scores.shape[1])
-        rows = scores.diagonal(axis1=1, axis2=2)
-        return rows[:-1] - np.maximum(rows[-1], np.quantile(scores[-1], _RIVAL_QUANTILE, axis=0))
+    def _likeness(self, patterns: np.ndarray, features: Features) -> np.ndarray:
+        return self._miner.likeness(self._task.shared, take(self._detectors, patterns), features).astype(float)
 
     def _window(self, image: int, pattern: int, hidden: Sequence[int]) -> np.ndarray:
         boxes = self._evidence.boxes[image]

@@ -1,5 +1,6 @@
 """The `fieldmark` command. Each command imports what it needs when it runs, so that the rest start quickly."""
 
+import atexit
 import gc
 import io
 import sys
@@ -40,6 +41,7 @@ def _fieldmark(show_version: Annotated[bool, typer.Option("--version", help="Pri
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends its last second on scanning the libraries' objects
     if isinstance(sys.stdout, io.TextIOWrapper):  # names come in any script, and a pipe's default encoding may not
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -52,5 +54,3 @@ def main() -> None:
         if not isinstance(error, storage_errors()):
             raise
         sys.exit(f"Error: {error}")
-    finally:
-        gc.freeze()  # or Python spends a second at exit on scanning the libraries' objects

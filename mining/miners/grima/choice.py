@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mining.grids import Matcher, Patterns
-from mining.thresholds import best_thresholds
+from mining.thresholds import standing_out
 
 _SHORTLIST = 1500
 _PER_WORD_SET = 2
@@ -17,8 +17,7 @@ def presence(patterns: Patterns, grids: Iterable[np.ndarray]) -> np.ndarray:
 
 def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, share: float, most: int) -> list[int]:
     """The indices of the best patterns by F1 on these grids, of which none lies inside another."""
-    inside, outside = (presence(patterns, grids).astype(np.int8) for grids in (own, reference))
-    merit = best_thresholds(inside, outside, share)[1]
+    merit = standing_out(presence(patterns, own).mean(axis=0), presence(patterns, reference).mean(axis=0), share)
     # Of two patterns that are in the same images, the larger says more.
     shortlist = np.lexsort((-np.diff(patterns.starts), -merit))[: min(np.count_nonzero(merit), _SHORTLIST)]
     if not len(shortlist):

@@ -34,7 +34,7 @@ class Grima(Miner[GrimaOptions]):
         training = task.own.subset(
             np.flatnonzero(outside_fold(len(task.own), task.unit.fold, self.options.folds)).tolist()
         )
-        mined = mine_fold(_grids(task.shared, training), self.options.budget, self.options.most_nodes)
+        mined = mine_fold(_grids(training.features.maps, task.shared), self.options.budget, self.options.most_nodes)
         cut_short = np.array(bool(set(mined.cut_by) - {"nodes"}))  # the size is a choice, not a loss
         return as_detectors(mined.patterns, self.options.most_nodes) | {"cut_short": cut_short}
 
@@ -42,8 +42,8 @@ class Grima(Miner[GrimaOptions]):
         merged, indices = merge_patterns([as_patterns(part) for part in fitted])
         folds = np.bincount(np.concatenate(indices), minlength=len(merged))
         stable = np.flatnonzero(2 * folds > len(fitted))
-        own, reference = _grids(task.shared, task.own), _grids(task.shared, task.reference)
-        chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
+        own, (pool, others) = _grids(task.own.features.maps, task.shared), task.reference.derived(_grids, task.shared)
+        chosen = stable[distinctive(merged.take(stable), own, pool[others], task.share, self.options.candidates)]
         patterns = merged.take(chosen)
         return as_detectors(patterns, self.options.most_nodes) | {
             "folds": folds[chosen],
@@ -72,5 +72,5 @@ class Grima(Miner[GrimaOptions]):
         return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
 
 
-def _grids(vocabulary: Arrays, sample: Sample) -> np.ndarray:
-    return word_grids(nearest_words(vocabulary, sample.features.maps).words)
+def _grids(maps: np.ndarray, vocabulary: Arrays) -> np.ndarray:
+    return word_grids(nearest_words(vocabulary, maps).words)

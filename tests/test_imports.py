@@ -1,0 +1,73 @@
+"""Imports point one way, as docs/architecture.md says."""
+
+import ast
+import gc
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import mining
+from mining.importing import collector_paused
+
+PACKAGE = Path(mining.__file__).parent
+TOP_DOWN = [
+    "report",
+    "exports",
+    "applying",
+    "evaluation",
+    "demo",
+    "job",
+    "pipeline",
+    "stages",
+    "finetuning",
+    "catalog",
+    "selection",
+    "miners",
+    "features",
+    "grids",
+    "collection",
+]
+
+
+def imported_by(node):
+    """At any depth, except what only annotations need."""
+    if isinstance(node, ast.ImportFrom):
+        yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+    elif isinstance(node, ast.Import):
+        yield from (alias.name.split(".") for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported_by(child)
+
+
+def test_imports_point_down():
+    uses = {}
+    for file in PACKAGE.rglob("*.py"):
+        part, names = Path(file.relative_to(PACKAGE).parts[0]).stem, list(imported_by(ast.parse(file.read_bytes())))
+        assert not {name[0] for name in names} & {"ray", "ray_jobs", "typer"}, file
+        uses.setdefault(part, set()).update({name[1] for name in names if name[0] == "mining"} - {part})
+    for part, used in uses.items():
+        above = TOP_DOWN[: TOP_DOWN.index(part)] if part in TOP_DOWN else TOP_DOWN
+        assert not used.intersection(above), part
+    TopologicalSorter(uses).prepare()  # raises on a cycle among the shared files
+
+
+def test_a_mistake_is_refused_without_waiting_for_torch(tmp_path):
+    program = "import sys, mining\ntry: mining.mine('none', 'out')\nexcept ValueError: print('torch' in sys.modules)"
+    run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "False"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_collector_is_left_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(ImportError), collector_paused():
+            assert not gc.isenabled()
+            raise ImportError
+        assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, 0)
+    finally:
+        gc.enable()
