@@ -7,6 +7,7 @@ import timm
 import torch
 from sklearn.cluster import KMeans
 
+from benchmarks.method_runs import category_tasks
 from mining import statistics
 from mining.boxes import area
 from mining.collection import read_image_bytes
@@ -16,13 +17,12 @@ from mining.features.device import best_device, inference_dtype
 from mining.features.embedder import View, render
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
-from mining.miners.base import Arrays, Miner, Sample, Task, Unit
+from mining.miners.base import Arrays, Miner, Sample, Task
 from mining.selection.evidence import gather_evidence
 from mining.settings import BackboneSettings, Options
 
 CONCEPTS = 10
 CRAFT_BACKBONE = "resnet50.a1_in1k"
-_REFERENCE_IMAGES = 600
 
 
 class CategoryKMeans(Miner[Options]):
@@ -66,16 +66,6 @@ class Craft(Miner[Options]):
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         activations = torch.from_numpy(features.maps).float().permute(0, 3, 1, 2)
         return self._peer.transform(None, activations).transpose(0, 3, 1, 2)[:, detectors["concept"]]
-
-
-def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
-    fit = Sample(context.fit.files, context.fit.categories, context.embedder)
-    shared, tasks = miner.prepare(fit.subset(range(min(len(fit), _REFERENCE_IMAGES))), 0), []
-    for name in context.categories:
-        inside = np.array([name in categories for categories in fit.categories])
-        own, reference = fit.subset(np.flatnonzero(inside)), fit.subset(np.flatnonzero(~inside)[:_REFERENCE_IMAGES])
-        tasks.append(Task(Unit(name), own, reference, inside.mean(), shared, 0))
-    return tasks
 
 
 def baseline_quality(miner: Miner[Any], context: Context) -> dict[str, float]:

@@ -7,10 +7,8 @@ Times are by the clock, and those of commands that take seconds are the best of 
 
 import math
 import shutil
-import subprocess
 import sys
 import tempfile
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,6 +18,7 @@ import pyarrow as pa
 from upath import UPath
 
 import mining
+from benchmarks.timing import command, seconds
 from mining.catalog import Catalog, schema
 from mining.catalog.publish import publish, staging_folder
 from mining.digests import digest
@@ -69,15 +68,6 @@ def write_catalog(folder: UPath, images: int, categories: int) -> None:
         publish(staged, folder, run_id)
 
 
-def seconds(work: Callable[[], object], tries: int = 3) -> float:
-    return min(timeit.repeat(work, number=1, repeat=tries))
-
-
-def command(*words: object) -> Callable[[], object]:
-    line = [sys.executable, "-m", "ray_jobs", *map(str, words)]
-    return partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-
 def measure_queries(data: Path, scratch: Path) -> None:
     folder = absolute(scratch / "large")
     write_catalog(folder, IMAGES, CATEGORIES)
@@ -99,7 +89,7 @@ def measure_queries(data: Path, scratch: Path) -> None:
     count = catalog.query("SELECT count(*) FROM occurrences")[0][0].as_py()
     print(f"| {count:,} occurrences | Whole command | Call on an open catalog |\n|---|---|---|")
     for name, (whole, call) in questions.items():
-        print(f"| {name} | {seconds(whole):.2f} s | {seconds(call):.2f} s |", flush=True)
+        print(f"| {name} | {seconds(whole, 3):.2f} s | {seconds(call, 3):.2f} s |", flush=True)
 
 
 def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
@@ -135,7 +125,7 @@ def measure_browsing(data: Path, scratch: Path) -> None:
 
         def painted(action: Callable[[], object]) -> str:
             frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-            return f"{seconds(lambda: (action(), page.evaluate(frame)), tries=1):.2f} s"
+            return f"{seconds(lambda: (action(), page.evaluate(frame))):.2f} s"
 
         opening = painted(partial(page.goto, overview.as_uri()))
         sorting = painted(partial(page.select_option, "#sort", "f1"))

@@ -1,17 +1,17 @@
 """What the benchmarks of single methods share: their arguments, the backbone's cost and the table."""
 
 import argparse
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import cpu_seconds
 from mining.collection import read_image_bytes
 from mining.engine import chunks, single_threaded_maths
 from mining.evaluation.context import Context
 from mining.features.embedder import View, render
+from mining.miners.base import Miner, Sample, Task, Unit
 
 TIMED_IMAGES = 16  # the backbone takes the same time for every image
 
@@ -30,11 +30,18 @@ def mining_options(arguments: argparse.Namespace, method: str, **options: Any) -
     return {"method": method, "config": config, "backbone": arguments.backbone, "image_size": arguments.image_size}
 
 
-def cpu_seconds(work: Callable[..., Any], *arguments: Any) -> float:
-    with single_threaded_maths():
-        start = time.process_time()
-        work(*arguments)
-        return time.process_time() - start
+def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
+    """On a run's fit images, within its bounds."""
+    fit, bounds = Sample(context.fit.files, context.fit.categories, context.embedder), context.run.settings.sample
+    shared, tasks = miner.prepare(fit.subset(range(min(len(fit), bounds.reference))), 0), []
+    for name in context.categories:
+        inside = np.array([name in categories for categories in fit.categories])
+        own, reference = np.flatnonzero(inside)[: bounds.per_category], np.flatnonzero(~inside)[: bounds.reference]
+        tasks.append(Task(Unit(name), fit.subset(own), fit.subset(reference), inside.mean(), shared, 0))
+    return tasks
+
+
+one_core_seconds = single_threaded_maths()(cpu_seconds)
 
 
 def backbone_seconds(context: Context) -> float:
@@ -43,8 +50,8 @@ def backbone_seconds(context: Context) -> float:
     files = context.fit.files[:TIMED_IMAGES]
     pixels = [render(read_image_bytes(file.root, file.path), View(), settings)[0] for file in files]
     batches = [np.stack(batch) for batch in chunks(pixels, extractor.batch_size)]
-    cpu_seconds(extractor, batches[0])
-    return sum(cpu_seconds(extractor, batch) for batch in batches) / len(pixels)
+    one_core_seconds(extractor, batches[0])
+    return sum(one_core_seconds(extractor, batch) for batch in batches) / len(pixels)
 
 
 def print_table(rows: list[dict[str, str]]) -> None:

@@ -10,10 +10,17 @@ from pathlib import Path
 import numpy as np
 
 import mining
-from benchmarks.method_runs import backbone_seconds, cpu_seconds, method_arguments, mining_options, print_table
+from benchmarks.method_runs import (
+    backbone_seconds,
+    category_tasks,
+    method_arguments,
+    mining_options,
+    one_core_seconds,
+    print_table,
+)
 from mining.engine import Runner
 from mining.evaluation.context import Context
-from mining.miners.base import Sample, Task, Unit
+from mining.miners.base import Task
 from mining.selection import select
 
 TIMED_CATEGORIES = 3
@@ -21,21 +28,15 @@ TIMED_CATEGORIES = 3
 
 def costs(context: Context) -> dict[str, str]:
     """Mean CPU seconds for a category. Its features, and the crops of the locality check, are in the cache."""
-    miner, bounds, seconds = context.model.miner, context.run.settings.sample, []
-    images = Sample(context.fit.files, context.fit.categories, context.embedder)
-    an_image = backbone_seconds(context)
-    for name in context.categories[:TIMED_CATEGORIES]:
-        inside = np.array([name in own for own in images.categories])
-        own = images.subset(np.flatnonzero(inside)[: bounds.per_category].tolist())
-        reference = images.subset(np.flatnonzero(~inside)[: bounds.reference].tolist())
-        task = Task(Unit(name), own, reference, inside.mean(), context.model.shared, seed=0)
+    miner, an_image, seconds = context.model.miner, backbone_seconds(context), []
+    for task in category_tasks(miner, context)[:TIMED_CATEGORIES]:
         fitted = miner.fit(task)
 
         def choose(task: Task = task, fitted: dict[str, np.ndarray] = fitted) -> None:
             select(miner, task, miner.combine(task, [fitted]))
 
         choose()
-        seconds.append([an_image * len(own), cpu_seconds(miner.fit, task), cpu_seconds(choose)])
+        seconds.append([an_image * len(task.own), one_core_seconds(miner.fit, task), one_core_seconds(choose)])
     embedding, fitting, selecting = np.mean(seconds, axis=0)
     return {
         "Embed": f"{embedding:.1f} s",

@@ -10,8 +10,6 @@ import json
 import resource
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.timing import cpu_seconds
 from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
 
 SIDE = 224
@@ -29,12 +28,6 @@ COPIES = {"Quality 20": (1, 20), "Half size": (0.5, 75), "Quarter size": (0.25, 
 def read_photos(source: Path) -> list[bytes]:
     collection = read_collection(source)
     return [read_image_bytes(collection.root, path) for path in collection.images["path"].to_pylist()]
-
-
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def pixels_of(data: bytes) -> np.ndarray:

@@ -22,8 +22,8 @@ from joblib import cpu_count
 from upath import UPath
 
 import mining
-from benchmarks.baselines import CRAFT_BACKBONE, Craft, category_tasks
-from benchmarks.method_runs import print_table
+from benchmarks.baselines import CRAFT_BACKBONE, Craft
+from benchmarks.method_runs import category_tasks, print_table
 from benchmarks.plain_pass import DEVICE, SIDE, plain_images, plain_model, plain_pass
 from mining.collection import ImageFile
 from mining.engine import Runner

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import mining
-from benchmarks.method_runs import backbone_seconds, cpu_seconds, method_arguments, mining_options, print_table
+from benchmarks.method_runs import backbone_seconds, method_arguments, mining_options, one_core_seconds, print_table
 from mining.engine import BATCH, Runner, chunks
 from mining.evaluation.context import Context
 from mining.miners.base import Sample
@@ -18,8 +18,8 @@ def share_of_backbone(context: Context) -> float:
     """CPU time to fit and to detect in every image, over that of the network alone on as many images."""
     model, embedder, files = context.model, context.embedder, context.fit.files + context.held_out.files
     sample = Sample(context.fit.files, context.fit.categories, embedder)
-    fitting = cpu_seconds(model.miner.prepare, sample, 0)
-    detecting = sum(cpu_seconds(model.detect, embedder.features(batch)) for batch in chunks(files, BATCH))
+    fitting = one_core_seconds(model.miner.prepare, sample, 0)
+    detecting = sum(one_core_seconds(model.detect, embedder.features(batch)) for batch in chunks(files, BATCH))
     return (fitting + detecting) / (backbone_seconds(context) * len(files))
 
 

@@ -1,8 +1,5 @@
 """Fine-tuning on Ray Train: it starts the team, keeps the checkpoints, and replaces a team that loses a worker."""
 
-# Ray Train picks its second version at run time, and mypy sees the first.
-# mypy: disable-error-code="misc, call-arg, arg-type"
-
 import os
 import uuid
 from collections.abc import Callable
@@ -26,13 +23,15 @@ from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_c
 _MOST_FAILURES = 3
 
 
+# Ray Train picks its second version at run time, and mypy sees the first.
 class _Trainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Without the cleaner, which asks whichever Ray was last started on the machine whether training is over.
 
         Ours may have no API server to answer it, and the end of the job frees the team's resources anyway.
         """
-        return [each for each in super()._create_default_callbacks() if "GroupCleaner" not in type(each).__name__]
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [each for each in callbacks if "GroupCleaner" not in type(each).__name__]
 
 
 def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
@@ -50,7 +49,7 @@ def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Calla
             storage_filesystem=None if is_local(folder) else PyFileSystem(FSSpecHandler(folder.fs)),
             failure_config=ray.train.FailureConfig(max_failures=_MOST_FAILURES),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            logging_config=ray.train.LoggingConfig(log_level="ERROR"),
+            logging_config=ray.train.LoggingConfig(log_level="ERROR"),  # type: ignore[call-arg]
         ),
     )
     with ThreadPoolExecutor(1) as pool:
@@ -87,4 +86,5 @@ def _scaling(workers: int) -> ray.train.ScalingConfig:
     else:
         shares = range(1, int(max((node["Resources"]["CPU"] for node in nodes), default=1)) + 1)
         each = {"CPU": max((cores for cores in shares if Request(cores).room() >= workers), default=1)}
-    return ray.train.ScalingConfig(num_workers=(1, workers), use_gpu="GPU" in each, resources_per_worker=each)
+    team_sizes: Any = 1, workers
+    return ray.train.ScalingConfig(num_workers=team_sizes, use_gpu="GPU" in each, resources_per_worker=each)

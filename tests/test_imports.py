@@ -13,23 +13,8 @@ import mining
 from mining.importing import collector_paused
 
 PACKAGE = Path(mining.__file__).parent
-TOP_DOWN = [
-    "report",
-    "exports",
-    "applying",
-    "evaluation",
-    "demo",
-    "job",
-    "pipeline",
-    "stages",
-    "finetuning",
-    "catalog",
-    "selection",
-    "miners",
-    "features",
-    "grids",
-    "collection",
-]
+TOP_DOWN = ["report", "exports", "applying", "evaluation", "demo", "job", "pipeline", "stages", "finetuning"]
+TOP_DOWN += ["catalog", "selection", "miners", "features", "grids", "collection"]
 
 
 def imported_by(node):
@@ -37,7 +22,7 @@ def imported_by(node):
     if isinstance(node, ast.ImportFrom):
         yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
     elif isinstance(node, ast.Import):
-        yield from (alias.name.split(".") for alias in node.names)
+        yield from ([*alias.name.split("."), "__init__"] for alias in node.names)
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
             yield from imported_by(child)

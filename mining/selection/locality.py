@@ -92,8 +92,9 @@ class LocalityCheck:
         )
 
     def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> Features:
-        corners = np.round(windows * _GRID) / _GRID
-        return self._task.own.embedder.features(files, [View(*box, self._side) for box in corners.tolist()])
+        corners = (np.round(windows * _GRID) / _GRID).tolist()
+        views = [View(left, top, right, bottom, self._side) for left, top, right, bottom in corners]
+        return self._task.own.embedder.features(files, views)
 
     def _likeness(self, patterns: np.ndarray, features: Features) -> np.ndarray:
         return self._miner.likeness(self._task.shared, take(self._detectors, patterns), features).astype(float)
