@@ -13,7 +13,6 @@ import resource
 import subprocess
 import tempfile
 import time
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
+from benchmarks import timing
 from mining.grids import Grid, Matcher, load_grids, mine_grids
 
 REPEATS = 3
@@ -29,7 +29,7 @@ GASTON_TIMEOUT = 10
 
 def best_seconds(job: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
     job()  # Compiles, or loads the compiled code.
-    return min(timeit.repeat(job, timer=clock, number=1, repeat=REPEATS))
+    return timing.seconds(job, REPEATS, clock)
 
 
 def run_peer(command: list[object], folder: Path, timeout: int | None = None) -> tuple[float, str | None]:

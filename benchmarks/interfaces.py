@@ -29,7 +29,7 @@ def jobs(source: Path, scratch: Path) -> dict[str, Job]:
     catalog = mining.mine(source, folder := next(outs), method="all")
     pattern = catalog.query("SELECT min(pattern_id) FROM occurrences")[0][0].as_py()
     image = Path(catalog.runs[0].row["root"], catalog.query("SELECT min(path) FROM images")[0][0].as_py())
-    sql, default = "SELECT pattern_id, count(*) FROM occurrences GROUP BY ALL", "vigmm-parm"
+    sql, usual = "SELECT pattern_id, count(*) FROM occurrences GROUP BY ALL", "vigmm-parm"
 
     def mine(method: str, **options: object) -> object:
         return mining.mine(source, next(outs), method=method, **options)
@@ -44,10 +44,10 @@ def jobs(source: Path, scratch: Path) -> dict[str, Job]:
             for method in REGISTRY
         },
         "match": (
-            ["match", folder, source, "--method", default],
-            partial(mining.match, folder, source, method=default),
+            ["match", folder, source, "--method", usual],
+            partial(mining.match, folder, source, method=usual),
         ),
-        "evaluate": (["evaluate", folder, "--method", default], partial(mining.evaluate, folder, method=default)),
+        "evaluate": (["evaluate", folder, "--method", usual], partial(mining.evaluate, folder, method=usual)),
         "similar": (["similar", folder, image], partial(mining.similar, folder, image)),
         "inspect": (["inspect", source], lambda: inspect_collection(read_collection(source))),
         "patterns": (["patterns", folder], lambda: mining.Catalog.open(folder).patterns()),
@@ -81,5 +81,5 @@ if __name__ == "__main__":
     for source in parser.parse_args().sources:
         with tempfile.TemporaryDirectory() as scratch:
             for name, interface, taken in cells(source.resolve(), Path(scratch)):
-                rows.setdefault(name, {"Seconds": f"`{name}`"})[f"{source.name}, {interface}"] = f"{taken:.2f}"
+                rows.setusual(name, {"Seconds": f"`{name}`"})[f"{source.name}, {interface}"] = f"{taken:.2f}"
     print_table(list(rows.values()))

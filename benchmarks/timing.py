@@ -19,6 +19,5 @@ def cpu_seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def command(*words: object) -> Callable[[], object]:
     """`fieldmark WORDS`, ready to be timed."""
-    return partial(
-        subprocess.run, [sys.executable, "-m", "ray_jobs", *map(str, words)], check=True, capture_output=True
-    )
+    line = [sys.executable, "-m", "ray_jobs", *map(str, words)]
+    return partial(subprocess.run, line, check=True, capture_output=True)

@@ -1,5 +1,6 @@
 """How well pattern scores tell the categories apart, beside classifiers that see the backbone's features."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,13 +8,15 @@ import numpy as np
 import torch
 
 from mining.evaluation import metrics
-from mining.evaluation.classifiers import linear, svm, tuned_decisions
+from mining.evaluation.classifiers import Family, Tuned, linear, svm, tuned
 from mining.evaluation.context import Context, Images, with_threshold
 from mining.features.maps import Extractor, Features
 from mining.features.network import NetworkExtractor
 from mining.miners.model import Model
 
 _POOL5_SIDE = 7
+_BANDS = 3
+_MOST_PATTERNS_WITH_A_LAYOUT = 400  # it makes five inputs of each, and the discriminant takes their cube
 
 
 def classification(context: Context) -> dict[str, Any] | None:
@@ -25,20 +28,26 @@ def classification(context: Context) -> dict[str, Any] | None:
     ):
         return None
     single = metrics.is_single_label(np.concatenate([fit_truth, truth]))
-    families = {"patterns": linear, "linear_probe": linear}
-    if _is_convolutional(context.embedder.backbone.extractor()):
-        families["pool5_svm"] = svm
-    work = partial(_vectors, with_threshold(context.category_model, np.inf), "pool5_svm" in families)
-    fit, held_out = (context.measure("score", work, images) for images in (context.fit, context.held_out))
-    decisions = {
-        name: tuned_decisions(f"tune {name}", family, fit[index], fit_truth, held_out[index], single, context.runner)
-        for index, (name, family) in enumerate(families.items())
-    }
-    ours = decisions.pop("patterns")
+    with_pool5 = _is_convolutional(context.embedder.backbone.extractor())
+    work = partial(_vectors, with_threshold(context.category_model, np.inf), with_pool5)
+    measured = [context.measure("score", work, images) for images in (context.fit, context.held_out)]
+    scores, pooled, pool5s, means, bands = zip(*measured, strict=True)  # each of the fit and the held-out images
+
+    def tune(name: str, family: Family, vectors: Sequence[np.ndarray]) -> Tuned:
+        return tuned(f"tune {name}", family, vectors[0], fit_truth, vectors[1], single, context.runner)
+
+    readings = {"scores": tune("patterns", linear, scores)}
+    if means[0].size:
+        readings["scores_and_layout"] = tune("patterns and layout", linear, _weighted_alike(scores, means, bands))
+    reading = max(readings, key=lambda name: readings[name].merit)
+    ours, decisions = readings[reading].decisions, {"linear_probe": tune("linear_probe", linear, pooled).decisions}
+    if with_pool5:
+        decisions["pool5_svm"] = tune("pool5_svm", svm, pool5s).decisions
     return {
         "classes": truth.shape[1],
         "fit_images": len(fit_truth),
         "held_out_images": len(truth),
+        "pattern_input": reading,
         "patterns": classifier_figures(truth, ours, single),
         **{
             name: classifier_figures(truth, theirs, single) | lead_figures("patterns_lead", truth, ours, theirs, single)
@@ -52,6 +61,15 @@ def pool5(maps: np.ndarray) -> np.ndarray:
     side = int(np.clip(maps.shape[1] // 2, 1, _POOL5_SIDE))
     pooled = torch.nn.functional.adaptive_max_pool2d(torch.from_numpy(maps).permute(0, 3, 1, 2).float(), side)
     return pooled.flatten(1).numpy()
+
+
+def layout(maps: np.ndarray) -> list[np.ndarray]:
+    """Of [images, patterns, rows, columns]: each map's mean, and its means in horizontal bands.
+
+    A scene is told by how much of a thing it has and how high in the frame, which a peak does not say.
+    """
+    pool = partial(torch.nn.functional.adaptive_avg_pool2d, torch.from_numpy(maps))
+    return [pool((bands, 1)).flatten(1).numpy() for bands in (1, _BANDS)]
 
 
 def class_truths(categories: list[str], fit: Images, held_out: Images) -> list[np.ndarray]:
@@ -73,8 +91,19 @@ def _is_convolutional(extractor: Extractor) -> bool:
 
 
 def _vectors(model: Model, with_pool5: bool, features: Features) -> list[np.ndarray]:
-    vectors = [model.detect(features).scores, features.pooled.astype(np.float32)]
-    return [*vectors, pool5(features.maps)] if with_pool5 else vectors
+    """Scores, the pooled vector, pool5 and the layout. Those that do not apply have no columns."""
+    nothing = np.zeros((len(features), 0), np.float32)
+    scores, pooled = model.detect(features).scores, features.pooled.astype(np.float32)
+    spread = [nothing, nothing]
+    if len(model) <= _MOST_PATTERNS_WITH_A_LAYOUT:
+        spread = layout(model.miner.respond(model.shared, model.detectors, features))
+    return [scores, pooled, pool5(features.maps) if with_pool5 else nothing, *spread]
+
+
+def _weighted_alike(*blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Joins blocks of columns, each scaled by its spread over the fit images."""
+    scaled = [[side / max(float(block[0].std()), 1e-9) for side in block] for block in blocks]
+    return [np.hstack(sides) for sides in zip(*scaled, strict=True)]
 
 
 def classifier_figures(truth: np.ndarray, decisions: np.ndarray, single: bool) -> dict[str, Any]:
