@@ -81,5 +81,5 @@ if __name__ == "__main__":
     for source in parser.parse_args().sources:
         with tempfile.TemporaryDirectory() as scratch:
             for name, interface, taken in cells(source.resolve(), Path(scratch)):
-                rows.setusual(name, {"Seconds": f"`{name}`"})[f"{source.name}, {interface}"] = f"{taken:.2f}"
+                rows.setdefault(name, {"Seconds": f"`{name}`"})[f"{source.name}, {interface}"] = f"{taken:.2f}"
     print_table(list(rows.values()))

@@ -33,7 +33,7 @@ def mining_options(arguments: argparse.Namespace, method: str, **options: Any) -
 def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
     """On a run's fit images, within its bounds."""
     fit, bounds = Sample(context.fit.files, context.fit.categories, context.embedder), context.run.settings.sample
-    shared, tasks = miner.prepare(fit.subset(range(min(len(fit), bounds.reference))), 0), []
+    shared, tasks = miner.prepare(fit.first(bounds.reference), 0), []
     for name in context.categories:
         inside = np.array([name in categories for categories in fit.categories])
         own, reference = np.flatnonzero(inside)[: bounds.per_category], np.flatnonzero(~inside)[: bounds.reference]

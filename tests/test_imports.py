@@ -4,6 +4,7 @@ import ast
 import gc
 import subprocess
 import sys
+import weakref
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -53,6 +54,15 @@ def test_the_collector_is_left_as_it_was(enabled):
         with pytest.raises(ImportError), collector_paused():
             assert not gc.isenabled()
             raise ImportError
-        assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, 0)
+        assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_using_the_package_does_not_put_off_the_callers_garbage():
+    class Cycle:
+        def __init__(self):
+            self.itself, self.error = self, mining.InputError
+
+    made = [weakref.ref(Cycle()) for _ in range(20_000)]
+    assert sum(each() is not None for each in made) < 5000

@@ -42,9 +42,11 @@ class StoredRun:
 
     @property
     def settings(self) -> Settings:
-        stored = json.loads(self.row["settings"])
-        stored["backbone"].setdefault("enlarging", "bilinear")  # as the detectors of a run without this key expect
-        return parse_options(Settings, stored, "stored")
+        stored = parse_options(Settings, json.loads(self.row["settings"]), "stored")
+        if "enlarging" in stored.backbone.model_fields_set:
+            return stored
+        # The detectors of a run without that key were fitted with this filter.
+        return stored.model_copy(update={"backbone": stored.backbone.model_copy(update={"enlarging": "bilinear"})})
 
     def table(self, file: str, columns: list[str] | None = None) -> pa.Table:
         try:

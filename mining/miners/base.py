@@ -46,6 +46,9 @@ class Sample:
         chosen = list(images)
         return Sample([self.files[i] for i in chosen], [self.categories[i] for i in chosen], self.embedder)
 
+    def first(self, count: int) -> "Sample":
+        return self.subset(range(min(count, len(self))))
+
     def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
         """`derive(maps, shared)` for some images, and which of them are this sample's. Not to be changed in place.
 

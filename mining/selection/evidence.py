@@ -26,7 +26,6 @@ _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
 class Evidence:
     scores: np.ndarray  # [own images, patterns]
     boxes: np.ndarray  # [own images, patterns, 4]
-    reference_scores: np.ndarray
     thresholds: np.ndarray
     levels: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
@@ -62,7 +61,7 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
     focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
     sameness = _sameness(task.own.features, own.boxes, scores >= thresholds)
-    evidence = Evidence(scores, own.boxes, reference, thresholds, levels, f1, is_mark, sameness, focus)
+    evidence = Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, sameness, focus)
     if evidence.is_crisp.any():
         recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), CRISP)
     return evidence

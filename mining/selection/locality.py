@@ -6,7 +6,6 @@ the reference. Real background, such as water or a watermark, passes.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,29 +42,32 @@ class LocalityCheck:
         self._miner, self._task, self._detectors, self._evidence = miner, task, detectors, evidence
         self.bars = np.where(evidence.is_crisp, _LEAST_IF_CRISP, _LEAST_LOCALITY)
         facts = task.own.embedder.facts(task.own.files[:_IMAGES_FOR_SIZE])
-        self._can_judge = np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= _FEWEST_PIXELS
+        can_judge = np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= _FEWEST_PIXELS
         image_size = task.own.embedder.backbone.settings.image_size
         self._side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
+        self._rivals = self._measure_rivals() if can_judge else None
 
     def __call__(self, hidden: Hidden) -> dict[int, float | None]:
         """The share of each pattern's lead over the reference that is left when its best boxes are seen alone."""
-        if not self._can_judge:
+        if self._rivals is None:
             return dict.fromkeys(hidden)
         patterns = np.array(list(hidden))
         whole, alone, found = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
         for rank, margin in enumerate(_UNCLEAR_MARGINS):
             if unclear.any():
-                in_images, in_crops = self._leads(patterns[unclear], hidden, rank)
+                in_images, in_crops = self._leads(patterns[unclear], hidden, rank, *self._rivals)
                 whole[unclear] += in_images
                 alone[unclear] += in_crops
                 found = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
-                unclear &= abs(found - self.bars[patterns]) < margin
+                unclear &= (abs(found - self.bars[patterns]) < margin) | (found == 0)  # a hidden box says nothing
         return dict(zip(hidden, found.round(3).tolist(), strict=True))
 
-    def _leads(self, patterns: np.ndarray, hidden: Hidden, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    def _leads(
+        self, patterns: np.ndarray, hidden: Hidden, rank: int, rival_image: np.ndarray, rival_crop: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Over the reference, of each pattern's occurrence of this rank: in its image, and cropped."""
-        own, (rival_image, rival_crop) = self._task.own, self._rivals
+        own = self._task.own
         images = np.array([self._evidence.occurrences(pattern)[0].take(rank, mode="wrap") for pattern in patterns])
         windows = np.array([self._window(i, p, hidden[p]) for i, p in zip(images, patterns, strict=True)])
         in_images = self._likeness(patterns, own.features[images]).diagonal() - rival_image[patterns]
@@ -75,11 +77,9 @@ class LocalityCheck:
             in_crops[visible] = self._likeness(patterns[visible], crops).diagonal() - rival_crop[patterns[visible]]
         return in_images, in_crops
 
-    @cached_property
-    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
-        """What each candidate scores in the reference. Every category, method and seed meets the same crops."""
-        reference = self._task.reference
-        some = reference.subset(range(min(len(reference), _REFERENCE_CROPS)))
+    def _measure_rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each candidate scores in the reference. An image is always cropped alike, so the cache helps."""
+        some = self._task.reference.first(_REFERENCE_CROPS)
         turns = [divmod(crop, len(some)) for crop in range(_REFERENCE_CROPS)]
         files = [some.files[image] for _, image in turns]
         seeds = (seed_for(some.files[image].content_hash, turn) for turn, image in turns)

@@ -54,6 +54,13 @@ def test_its_detectors_still_find_what_they_found(stored, method):
     assert np.mean(same) >= 0.9  # another processor rounds differently, which can tip a close call
 
 
+def test_a_run_keeps_the_filter_that_it_was_mined_with(mined):
+    assert {run.settings.backbone.enlarging for run in mining.Catalog.open(STORED / "format-1/catalog").runs} == {
+        "bilinear"
+    }
+    assert mined().runs[0].settings.backbone.enlarging == "bicubic"
+
+
 def test_it_merges_with_a_new_one_and_gives_a_report(stored, mined, tmp_path):
     old = mining.Catalog.open(stored / "catalog")
     merged = mining.merge([old, mined()], tmp_path / "merged")

@@ -140,3 +140,10 @@ def test_damage_gives_a_picture_or_a_reason(format, position, damage):
         assert decode(data[:position] + damage + data[position + len(damage) :]).image.mode == "RGB"
     except UnreadableImage as reason:
         assert str(reason)
+
+
+@pytest.mark.parametrize("enlarging", ["bicubic", "bilinear"])
+def test_only_a_small_image_takes_the_enlarging_filter(enlarging):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
+    assert (resize_square(image, 64, enlarging) == image.resize((64, 64), Image.Resampling[enlarging.upper()])).all()
+    assert (resize_square(image, 24, enlarging) == image.resize((24, 24), Image.Resampling.BILINEAR)).all()

@@ -33,13 +33,13 @@ def word_space(maps: np.ndarray) -> Arrays:
     rectified = is_rectified(maps)
     space = {"root": np.array(rectified), "window": np.array(3 if rectified and maps.shape[1] >= _FINE_MAP else 1)}
     space["mean"] = mean_token(_softened(space, maps))
-    sample = tokens(space, maps).flatten(0, 1)
+    sample = tokens(maps, space).flatten(0, 1)
     covariance = (dots(sample.T, sample.T) / len(sample)).double()
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
     return space | {"precision": torch.linalg.inv(covariance).float().cpu().numpy()}
 
 
-def tokens(space: Arrays, maps: np.ndarray) -> torch.Tensor:
+def tokens(maps: np.ndarray, space: Arrays) -> torch.Tensor:
     """[images, places, channels]. An empty `space` stands for the backbone's own channels."""
     if not space:
         return as_tensor(maps).flatten(1, 2).float()

@@ -46,8 +46,8 @@ class PatternNet(Miner[PatternNetOptions]):
         return {}
 
     def fit(self, task: Task) -> Arrays:
-        options, own = self.options, filters.tokens(task.shared, task.own.features.maps)
-        others = filters.tokens(task.shared, task.reference.features.maps[:_REFERENCE_IMAGES])
+        options, own = self.options, filters.tokens(task.own.features.maps, task.shared)
+        others = filters.tokens(task.reference.first(_REFERENCE_IMAGES).features.maps, task.shared)
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
             centres = filters.clusters(own.flatten(0, 1), options.words, random)
@@ -77,15 +77,15 @@ class PatternNet(Miner[PatternNetOptions]):
 
     def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
         """Selection wants the scores of the whole reference after the category's own."""
-        [detectors], reference = fitted, task.reference.features
-        batches = (reference[start : start + BATCH] for start in range(0, len(reference), BATCH))
-        scores = [self.respond(task.shared, detectors, batch).max(axis=(2, 3)).T for batch in batches]
-        return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], *scores])}
+        [detectors], (pool, others) = fitted, task.reference.derived(filters.tokens, task.shared)
+        kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
+        scores = torch.cat([_responses(kernels, sets, batch).amax(dim=2) for batch in pool.split(BATCH)])[others]
+        return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], scores.T.cpu().numpy()])}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        responses = dots(filters.tokens(shared, features.maps), kernels).relu_().mT.contiguous()
-        return filters.joint_response(responses, sets).unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+        responses = _responses(kernels, sets, filters.tokens(features.maps, shared))
+        return responses.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
         return Description("region", {self.options.filters: np.unique(detector["filters"]).tolist()})
@@ -100,6 +100,10 @@ class PatternNet(Miner[PatternNetOptions]):
             peak = maps.flatten(0, 2)[response.argmax()]
             mask = gradient_masks(inputs, peak.new_tensor(detector["kernels"]) @ peak).all(axis=0)
         return np.asarray(mask) if response.any() and mask.any() else None
+
+
+def _responses(kernels: torch.Tensor, sets: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    return filters.joint_response(dots(tokens, kernels).relu_().mT.contiguous(), sets)
 
 
 def _distinct_rows(kernels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
