@@ -1,5 +1,6 @@
 """What a method must provide, and what the pipeline lends it."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ Arrays = dict[str, np.ndarray]
 UNSEEN_SCORES = "unseen_scores"
 Derived = TypeVar("Derived")
 MinerOptions = TypeVar("MinerOptions", bound=Options)
+_deriving = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,15 @@ class Sample:
 
         The categories of a method share one reference, so a worker derives it once for all of them.
         """
-        return derive(self.features.maps, shared), list(range(len(self)))
+        with _deriving:
+            if derive not in self._derivations:
+                self._derivations[derive] = derive(self.features.maps, shared)
+        return self._derivations[derive], list(range(len(self)))
+
+    @cached_property
+    def _derivations(self) -> dict[Callable[..., Any], Any]:
+        """A sample serves one method, so `shared` does not vary."""
+        return {}
 
 
 @dataclass(frozen=True)

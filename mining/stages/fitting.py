@@ -1,9 +1,8 @@
 """Stage 3: miners turn the samples into detectors. They never see a `held_out` image."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,8 +17,6 @@ from mining.miners.model import Model
 from mining.selection import Selection, select
 from mining.stages.embedding import Samples
 from mining.stages.resuming import Checkpoints, Piece, arrays_digest
-
-_deriving = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -36,25 +33,21 @@ class _Part(Sample):
 
     whole: Sample
     images: list[int]
-    derivations: dict[Callable[..., Any], Any]  # of the whole
 
     @staticmethod
-    def of(whole: Sample, images: list[int], derivations: dict[Callable[..., Any], Any]) -> "_Part":
+    def of(whole: Sample, images: list[int]) -> "_Part":
         some = whole.subset(images)
-        return _Part(some.files, some.categories, some.embedder, whole, images, derivations)
+        return _Part(some.files, some.categories, some.embedder, whole, images)
 
     @cached_property
     def features(self) -> Features:
         return self.whole.features[self.images]
 
     def subset(self, images: Iterable[int]) -> Sample:
-        return _Part.of(self.whole, [self.images[image] for image in images], self.derivations)
+        return _Part.of(self.whole, [self.images[image] for image in images])
 
     def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
-        with _deriving:
-            if derive not in self.derivations:
-                self.derivations[derive] = derive(self.whole.features.maps, shared)
-        return self.derivations[derive], self.images
+        return self.whole.derived(derive, shared)[0], self.images
 
 
 @dataclass(frozen=True)
@@ -75,7 +68,6 @@ class _Bench:
     reference: Sample
     seed: int
     checkpoints: Checkpoints
-    derivations: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     def fit_unit(self, job: _Job) -> Arrays:
         return self._resumed("unit", job, lambda: (self.miner.fit(self._task(job)), None))[0]
@@ -98,7 +90,7 @@ class _Bench:
             for image, categories in enumerate(self.reference.categories)
             if unit.category is not None and unit.category not in categories
         ]
-        reference = _Part.of(self.reference, outside, self.derivations)
+        reference = _Part.of(self.reference, outside)
         seed = seed_for(self.seed, self.method, unit.category, unit.fold)
         # A fresh `own`, so that the features that it loads are freed with the task.
         return Task(unit, replace(job.own), reference, job.share, self.shared, seed)

@@ -162,7 +162,7 @@ def test_gpu_nodes_are_lost_and_another_joins(ray_cluster, expected, start):
         start().gives(expected)
     finally:
         for node in gpu_nodes:
-            kill(ray_cluster, node)
+            ray_cluster.nodes.remove_node(node, allow_graceful=True)  # Ray would offer a killed one to the next job
 
 
 def test_a_job_without_workers_says_so_or_waits_for_one(ray_cluster, expected, start):

@@ -47,7 +47,8 @@ class PatternNet(Miner[PatternNetOptions]):
 
     def fit(self, task: Task) -> Arrays:
         options, own = self.options, filters.tokens(task.own.features.maps, task.shared)
-        others = filters.tokens(task.reference.first(_REFERENCE_IMAGES).features.maps, task.shared)
+        pool, images = task.reference.derived(filters.tokens, task.shared)
+        others = pool[images[:_REFERENCE_IMAGES]]
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
             centres = filters.clusters(own.flatten(0, 1), options.words, random)
