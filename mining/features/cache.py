@@ -90,4 +90,4 @@ class FeatureCache:
         return excess <= 0
 
     def _path(self, key: str) -> UPath:
-        return self.folder / key[:2] / f"{key}{_SUFFIX}"
+        return self.folder / f"{key[:2]}/{key}{_SUFFIX}"

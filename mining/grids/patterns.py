@@ -42,12 +42,20 @@ class Pattern:
         return " / ".join(" ".join(cells.get((row, column), ".") for column in columns) for row in rows)
 
     @property
+    def labels(self) -> np.ndarray:
+        """The nodes, drawn in the pattern's bounding box."""
+        rows, columns = ([step[axis] for step in self.steps] for axis in (ROW, COLUMN))
+        top, left = min(rows), min(columns)
+        labels = np.full((max(rows) - top + 1, max(columns) - left + 1), HOLE)
+        for step in self.steps:
+            labels[step[ROW] - top, step[COLUMN] - left] = step[LABEL]
+        return labels
+
+    @property
     def grid(self) -> Grid:
         """The pattern drawn in its bounding box. An unlabelled edge shows as 0, and a missing one as -1."""
-        steps = np.array(self.steps)
+        steps, labels = np.array(self.steps), self.labels
         steps[:, [ROW, COLUMN]] -= steps[:, [ROW, COLUMN]].min(axis=0)
-        labels = np.full(steps[:, [ROW, COLUMN]].max(axis=0) + 1, HOLE)
-        labels[steps[:, ROW], steps[:, COLUMN]] = steps[:, LABEL]
         implied = (labels != HOLE) & self.induced
         horizontal = np.where(implied[:, :-1] & implied[:, 1:], 0, NO_EDGE)
         vertical = np.where(implied[:-1] & implied[1:], 0, NO_EDGE)

@@ -22,7 +22,7 @@ def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, shar
     shortlist = np.lexsort((-np.diff(patterns.starts), -merit))[: min(np.count_nonzero(merit), _SHORTLIST)]
     if not len(shortlist):
         return []
-    drawn = [pattern.grid.labels for pattern in patterns.take(shortlist)]
+    drawn = [pattern.labels for pattern in patterns.take(shortlist)]
     contains = presence(patterns.take(shortlist), drawn)
     kept: list[int] = []
     word_sets: list[set[int]] = []

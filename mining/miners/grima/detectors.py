@@ -9,7 +9,7 @@ from mining.grids import Matcher, Patterns
 from mining.grids.matching import MAX_OCCURRENCES
 from mining.grids.patterns import LABEL
 from mining.miners.base import Arrays, Detections
-from mining.miners.grima.words import WordMaps, word_grids
+from mining.miners.grima.words import WordMaps, word_cosines, word_grids
 
 _LEAST_SCORE = 1e-3  # 0 is for a pattern that does not occur
 
@@ -59,9 +59,12 @@ def best_occurrences(detectors: Arrays, maps: WordMaps) -> Detections:
     return Detections(scores, boxes)
 
 
-def word_likeness(detectors: Arrays, best_cosines: np.ndarray) -> np.ndarray:
-    """From [images, words] to [images, patterns]: the mean over a pattern's nodes, wherever their words lie."""
-    return best_cosines[:, detectors["steps"][..., LABEL]].mean(axis=2, where=_is_node(detectors))
+def word_likeness(detectors: Arrays, vocabulary: Arrays, maps: np.ndarray) -> np.ndarray:
+    """[images, patterns]: the mean over a pattern's nodes of the best cosine with their words, wherever that lies."""
+    used, nodes = np.unique(detectors["steps"][..., LABEL], return_inverse=True)
+    needed = vocabulary | {"words": vocabulary["words"][used]}
+    best = np.stack([word_cosines(needed, image).max(axis=(0, 1)) for image in maps])
+    return best[:, nodes].mean(axis=2, where=_is_node(detectors))
 
 
 def _find(detectors: Arrays, maps: WordMaps) -> Iterator[_Hits]:

@@ -11,7 +11,7 @@ from mining.miners.grima.choice import distinctive, presence
 from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps, word_likeness
 from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
-from mining.miners.grima.words import fit_vocabulary, nearest_words, word_cosines, word_grids
+from mining.miners.grima.words import fit_vocabulary, nearest_words, word_grids
 
 _WORDS_PER_CATEGORY = 36
 _WORD_RANGE = 100, 2048
@@ -59,12 +59,11 @@ class Grima(Miner[GrimaOptions]):
 
     def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """A zoom moves the cells and changes some of their words, so an exact match would fail nearly every crop."""
-        best_cosines = [word_cosines(shared, image).max(axis=(0, 1)) for image in features.maps]
-        return word_likeness(detectors, np.stack(best_cosines))
+        return word_likeness(detectors, shared, features.maps)
 
     def describe(self, detector: Arrays) -> Description:
         [pattern] = as_patterns({name: array[None] for name, array in detector.items()})
-        cells = [[*cell, word] for cell, word in np.ndenumerate(pattern.grid.labels.astype(object)) if word >= 0]
+        cells = [[*cell, word] for cell, word in np.ndenumerate(pattern.labels.astype(object)) if word >= 0]
         edges = [
             [i, j] for (i, a), (j, b) in combinations(enumerate(cells), 2) if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1
         ]

@@ -70,4 +70,4 @@ def _known_images(vocabulary_digest: bytes) -> dict[tuple, WordMaps]:
 
 
 def _digest(array: np.ndarray) -> bytes:
-    return hashlib.sha256(array.tobytes()).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()

@@ -20,7 +20,7 @@ from mining.settings import Options
 if TYPE_CHECKING:
     from mining.features.network import Network
 
-_REFERENCE_IMAGES = 96  # enough to set the thresholds; selection judges the patterns against all
+_REFERENCE_IMAGES = 64  # enough to set the thresholds; selection judges the patterns against all
 _INPUTS_A_FILTER = 2  # a neuron chooses its filters among this many times as many
 
 
