@@ -42,6 +42,9 @@ def ray_engine(address: str | None = None) -> Iterator[Engine]:
                 stack.enter_context(private_ray(_start))
             stack.callback(sys.modules["ray"].shutdown)
 
+        from ray_jobs.warming import warm_workers
+
+        warm_workers()
         with collector_paused():
             from ray_jobs.engine import RayEngine
 

@@ -18,6 +18,8 @@ from ray_jobs.actors import ActorPool
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
 from ray_jobs.parcels import Parcel, Weights, call_packed
 from ray_jobs.resources import POLL_SECONDS, Request, requests, working_nodes
+from ray_jobs.shards import map_shards
+from ray_jobs.tally import start_tally
 
 _TASKS_A_CORE = 4  # submitted ahead: no core idles, and an autoscaler sees the demand
 _ITEMS_TO_REPAY_AN_ACTOR = 12
@@ -37,6 +39,7 @@ class RayEngine:
     def __init__(self) -> None:
         self._actors = ActorPool()
         self._weights: Weights = {}
+        self._tally = start_tally()  # now, so that no stage waits for its process
 
     @property
     def workers(self) -> int:
@@ -46,13 +49,12 @@ class RayEngine:
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], placement: Placement
     ) -> Iterator[tuple[int, Result]]:
-        from ray_jobs.shards import map_shards  # Ray Data takes seconds to import
-
         if placement == "actors" and not self._repays_actors(len(items)):
             placement = "tasks"
         if placement != "actors":
             self.release()  # idle actors would hold the CPUs that this stage needs
-        run: Any = {"shards": map_shards, "actors": self._actors.map, "tasks": self._map_tasks}[placement]
+        on_shards = partial(map_shards, self._tally)
+        run: Any = {"shards": on_shards, "actors": self._actors.map, "tasks": self._map_tasks}[placement]
         parcels = [Parcel(item, self._weights) for item in items]
         with closing(run(self._shared(work), parcels, self._requests[placement])) as outcomes:
             yield from map(_unless_error, outcomes)

@@ -3,7 +3,7 @@
 import logging
 import pickle
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import takewhile
 from queue import Empty, SimpleQueue
@@ -16,23 +16,18 @@ from mining.engine import WorkersLost
 from mining.errors import InputError
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
 from ray_jobs.resources import POLL_SECONDS, Request
-from ray_jobs.tally import Tally
 
 _SECONDS_TO_CANCEL = 5
 _SHARDS_A_CORE = 8  # also how far an autoscaler can grow the cluster within a stage
 
 
-def map_shards(work: SharedWork, shards: Sequence[Any], request: Request) -> Iterator[Outcome]:
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    tally = Tally.options(label_selector=here).remote()  # type: ignore[attr-defined]
+def map_shards(tally: Any, work: SharedWork, shards: Sequence[Any], request: Request) -> Iterator[Outcome]:
     left = set(range(len(shards)))
-    try:
-        for index, result in _outcomes(_dataset(work, tally, shards, request), request):
+    with closing(_outcomes(_dataset(work, tally, shards, request), request)) as outcomes:
+        for index, result in outcomes:
             if index in left:
                 left.remove(index)
                 yield index, result
-    finally:
-        ray.kill(tally)
 
 
 class _OnGpu:
@@ -42,7 +37,8 @@ class _OnGpu:
 
 def _process(batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
     [(index, shard)] = map(pickle.loads, batch["shard"])
-    if tally.begin.remote(index).future().result() > ATTEMPTS:  # `ray.get` would lend this core to the next shard
+    attempt = tally.begin.remote(work.name, index).future().result()  # `ray.get` would lend this core to the next shard
+    if attempt > ATTEMPTS:
         return {"outcome": [pickle.dumps((index, InputError(f"A shard of images cannot finish. {WorkersLost([])}")))]}
     return {"outcome": [pickle.dumps(work(index, shard))]}
 
@@ -64,7 +60,7 @@ def _dataset(work: SharedWork, tally: Any, shards: Sequence[Any], request: Reque
     return dataset.map_batches(_process, compute=ahead, **options)  # type: ignore[arg-type]
 
 
-def _outcomes(dataset: ray.data.Dataset, request: Request) -> Iterator[Outcome]:
+def _outcomes(dataset: ray.data.Dataset, request: Request) -> Generator[Outcome, None, None]:
     """Read in a thread, so that this one can notice that no node is left to do the work."""
     arrivals: SimpleQueue[bytes | Exception | None] = SimpleQueue()
     abandoned = threading.Event()

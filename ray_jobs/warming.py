@@ -1,0 +1,23 @@
+"""Has the workers import their libraries while the driver imports its own. This module imports next to nothing."""
+
+import importlib
+
+import ray
+
+from mining.importing import collector_paused
+
+_MOST_WORKERS = 32  # a small job should not fill a large cluster with idle processes
+
+
+@ray.remote(max_retries=0, num_returns=0)
+def _import_libraries() -> None:
+    with collector_paused():
+        for module in "mining.pipeline", "ray.data":
+            importlib.import_module(module)
+
+
+def warm_workers() -> None:
+    """Nothing waits for the calls. Work on GPUs runs in actors, which start in processes of their own."""
+    cores = 0 if ray.cluster_resources().get("GPU") else int(ray.available_resources().get("CPU", 0))
+    for _ in range(min(cores, _MOST_WORKERS)):
+        _import_libraries.remote()
