@@ -28,6 +28,9 @@ class Drawn:
     def __len__(self):
         return len(self.words)
 
+    def derived(self, derive, shared):
+        return derive(self.features.maps, shared), list(range(len(self)))
+
     def subset(self, images):
         return Drawn(self.words[images])
 

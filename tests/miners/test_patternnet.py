@@ -19,7 +19,7 @@ from mining.demo import Species, draw_collection
 from mining.features.embedder import View, render
 from mining.features.maps import Features
 from mining.miners import create_miner
-from mining.miners.base import Task, Unit, take
+from mining.miners.base import Sample, Task, Unit, take
 from mining.miners.patternnet import neurons
 from mining.miners.patternnet.masks import gradient_masks
 from mining.settings import BackboneSettings
@@ -39,10 +39,14 @@ def rectified(count, triples, seed, together=True):
     return Features(maps, maps.mean(axis=(1, 2))), cells[..., 0]
 
 
+def sample_of(features):
+    return Sample([None] * len(features), [[]] * len(features), SimpleNamespace(features=lambda files: features))
+
+
 def fitted(own, reference, **options):
     miner = create_miner("patternnet", options)
     shared = miner.prepare(SimpleNamespace(features=Features.concatenate([own, reference])), seed=0)
-    samples = SimpleNamespace(features=own), SimpleNamespace(features=reference)
+    samples = sample_of(own), sample_of(reference)
     return miner, shared, miner.fit(Task(Unit("own"), *samples, share=0.5, shared=shared, seed=0))
 
 
