@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from mining.evaluation import metrics
-from mining.evaluation.classifiers import Family, Tuned, linear, svm, tuned
+from mining.evaluation.classifiers import Family, linear, svm, tuned_decisions
 from mining.evaluation.context import Context, Images, with_threshold
 from mining.features.maps import Extractor, Features
 from mining.features.network import NetworkExtractor
@@ -33,21 +33,20 @@ def classification(context: Context) -> dict[str, Any] | None:
     measured = [context.measure("score", work, images) for images in (context.fit, context.held_out)]
     scores, pooled, pool5s, means, bands = zip(*measured, strict=True)  # each of the fit and the held-out images
 
-    def tune(name: str, family: Family, vectors: Sequence[np.ndarray]) -> Tuned:
-        return tuned(f"tune {name}", family, vectors[0], fit_truth, vectors[1], single, context.runner)
+    def tune(name: str, family: Family, vectors: Sequence[np.ndarray]) -> np.ndarray:
+        return tuned_decisions(f"tune {name}", family, vectors[0], fit_truth, vectors[1], single, context.runner)
 
-    readings = {"scores": tune("patterns", linear, scores)}
-    if means[0].size:
-        readings["scores_and_layout"] = tune("patterns and layout", linear, _weighted_alike(scores, means, bands))
-    reading = max(readings, key=lambda name: readings[name].merit)
-    ours, decisions = readings[reading].decisions, {"linear_probe": tune("linear_probe", linear, pooled).decisions}
+    # Cross-validation cannot judge whether the layout helps: the peaks flatter the images that they were mined from.
+    with_layout = bool(means[0].size)
+    ours = tune("patterns", linear, _weighted_alike(scores, means, bands) if with_layout else scores)
+    decisions = {"linear_probe": tune("linear_probe", linear, pooled)}
     if with_pool5:
-        decisions["pool5_svm"] = tune("pool5_svm", svm, pool5s).decisions
+        decisions["pool5_svm"] = tune("pool5_svm", svm, pool5s)
     return {
         "classes": truth.shape[1],
         "fit_images": len(fit_truth),
         "held_out_images": len(truth),
-        "pattern_input": reading,
+        "pattern_input": "scores_and_layout" if with_layout else "scores",
         "patterns": classifier_figures(truth, ours, single),
         **{
             name: classifier_figures(truth, theirs, single) | lead_figures("patterns_lead", truth, ours, theirs, single)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.covariance import empirical_covariance, shrunk_covariance
@@ -26,15 +25,10 @@ _SHRINKAGES = [0.6, 0.3, 0.1]
 _SVM_STRENGTHS = [0.1, 1.0, 10.0, 100.0]
 
 
-class Tuned(NamedTuple):
-    merit: float  # across the folds of the fit images
-    decisions: np.ndarray  # for the held-out images
-
-
-def tuned(
+def tuned_decisions(
     title: str, family: Family, fit: np.ndarray, truth: np.ndarray, held_out: np.ndarray, single: bool, runner: Runner
-) -> Tuned:
-    """The family under the setting that did best across folds of `fit`."""
+) -> np.ndarray:
+    """Decision values for `held_out`, under the setting that did best across folds of `fit`."""
     folds = _stratified_folds(truth)
     tests = [folds == fold for fold in np.unique(folds)]
     results = runner.map(title, partial(_fold, family, fit, truth, single), tests, "tasks", "folds")
@@ -44,7 +38,7 @@ def tuned(
     merits = [correct(truth, each).mean() if single else mean_average_precision(truth, each) for each in decisions]
     final = partial(_final, family, fit, truth, held_out, single)
     [(_, chosen)] = runner.engine.map(final, [int(np.argmax(merits))], "tasks")
-    return Tuned(float(max(merits)), chosen)
+    return chosen
 
 
 def linear(

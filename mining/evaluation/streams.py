@@ -14,7 +14,7 @@ from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
 from mining.engine import BATCH, chunks
 from mining.evaluation.classification import class_truths, classifier_figures, lead_figures
-from mining.evaluation.classifiers import svm, tuned
+from mining.evaluation.classifiers import svm, tuned_decisions
 from mining.evaluation.context import Context
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
@@ -47,9 +47,9 @@ def streams(context: Context) -> dict[str, Any] | None:
     single = is_single_label(np.concatenate([fit_truth, truth]))
     fit, held_out = _stream_vectors(context, fit_truth)
     decisions = {
-        name: tuned(
+        name: tuned_decisions(
             f"tune {name}", svm, _joined(fit[:, used]), fit_truth, _joined(held_out[:, used]), single, context.runner
-        ).decisions
+        )
         for name, used in ABLATION.items()
     }
     alone = decisions.pop("image")

@@ -90,7 +90,7 @@ def test_the_discriminant_is_scikit_learns():
 def test_a_held_out_image_is_judged_without_regard_to_the_others(family, single):
     (train, truth), (test, answers) = blobs(0, count=30), blobs(1)
     together, among_strangers = (
-        classifiers.tuned("", family, train, truth, held_out, single, Runner()).decisions
+        classifiers.tuned_decisions("", family, train, truth, held_out, single, Runner())
         for held_out in (test, np.vstack([test[:5], 100 + 9 * test[5:]]))
     )
     np.testing.assert_allclose(together[:5], among_strangers[:5], atol=1e-9)
