@@ -53,10 +53,8 @@ class Craft(Miner[Options]):
     def fit(self, task: Task) -> Arrays:
         from craft.craft_torch import Craft as Peer
 
-        pixels = (
-            np.stack([render(read_image_bytes(*file[:2]), View(), BackboneSettings())[0] for file in task.own.files])
-            / 255
-        )
+        files = (read_image_bytes(file.root, file.path) for file in task.own.files)
+        pixels = np.stack([render(data, View(), BackboneSettings())[0] for data in files]) / 255
         config = self._network.pretrained_cfg
         inputs = torch.tensor((pixels - config["mean"]) / config["std"], dtype=torch.float32).permute(0, 3, 1, 2)
         self._peer: Any = Peer(self._activations, number_of_concepts=CONCEPTS, device="cpu")
@@ -86,11 +84,11 @@ def baseline_quality(miner: Miner[Any], context: Context) -> dict[str, float]:
     counts = [mask.sum(axis=1) for side in (insides, ~insides) for mask in (occurrences & side, side)]
     frequency, other_rate = counts[0] / counts[1], counts[2] / counts[3]
     f1 = statistics.f1(frequency, statistics.precision(frequency, other_rate, insides.mean(axis=1)))
-    confirmed = statistics.q_values(statistics.fisher_p(*counts)) <= statistics.FALSE_DISCOVERY_RATE
+    confirmed = statistics.confirmed(statistics.q_values(statistics.fisher_p(*counts)), *counts)
     ranked = []
-    for pattern in np.flatnonzero(confirmed & (frequency >= statistics.LEAST_RATE_RATIO * other_rate)):
+    for pattern in np.flatnonzero(confirmed):
         category, inside, occurs, boxes = tested[pattern]
         rows = np.flatnonzero(inside & occurs)
         pixels = {images.ids[row]: boxes[row] * np.tile(images.sizes[row], 2) for row in rows}
         ranked.append(Found(str(pattern), category, f1[pattern], pixels, float(np.median(area(boxes[rows])))))
-    return judge(ranked, context.categories, context.collection.boxes(), context.collection.keypoints())
+    return judge(ranked, context.categories, context.boxes, context.keypoints)

@@ -18,6 +18,7 @@ import pyarrow as pa
 from upath import UPath
 
 import mining
+from benchmarks.tables import print_rows, print_table
 from benchmarks.timing import command, seconds
 from mining.catalog import Catalog, schema
 from mining.catalog.publish import publish, staging_folder
@@ -87,9 +88,8 @@ def measure_queries(data: Path, scratch: Path) -> None:
         name: (command("query", folder, sql), partial(catalog.query, sql)) for name, sql in statements.items()
     }
     count = catalog.query("SELECT count(*) FROM occurrences")[0][0].as_py()
-    print(f"| {count:,} occurrences | Whole command | Call on an open catalog |\n|---|---|---|")
-    for name, (whole, call) in questions.items():
-        print(f"| {name} | {seconds(whole, 3):.2f} s | {seconds(call, 3):.2f} s |", flush=True)
+    columns = f"{count:,} occurrences", "Whole command", "Call on an open catalog"
+    print_rows(columns, ([name, *(f"{seconds(way, 3):.2f} s" for way in ways)] for name, ways in questions.items()))
 
 
 def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
@@ -131,8 +131,9 @@ def measure_browsing(data: Path, scratch: Path) -> None:
         sorting = painted(partial(page.select_option, "#sort", "f1"))
         searching = painted(partial(page.fill, "#search", "bunting"))
         cards = page.locator(".cards > li").count()
-    print("| Categories | Opening the overview | Sorting | Searching |\n|---|---|---|---|")
-    print(f"| {cards:,} | {opening} | {sorting} | {searching} |")
+    print_table(
+        [{"Categories": f"{cards:,}", "Opening the overview": opening, "Sorting": sorting, "Searching": searching}]
+    )
 
 
 def main() -> None:

@@ -16,8 +16,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import mining
-from benchmarks.method_runs import print_table
 from benchmarks.sameness import differences
+from benchmarks.tables import print_table
 from cluster.one_machine import one_machine
 
 SETUPS = {"local": "In process", "2": "Ray, two workers", "1": "Ray, one worker"}

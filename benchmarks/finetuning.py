@@ -17,10 +17,12 @@ import torch
 from upath import UPath
 
 import mining
-from benchmarks.method_runs import method_arguments, print_table
+from benchmarks.method_runs import method_arguments
+from benchmarks.tables import print_table
+from mining.batching import chunks
 from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
-from mining.engine import Runner, chunks
+from mining.engine import Runner
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
 from mining.evaluation.frequency_rate import THRESHOLDS

@@ -21,6 +21,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks import timing
+from benchmarks.tables import print_rows
 from mining.grids import Grid, Matcher, load_grids, mine_grids
 
 REPEATS = 3
@@ -87,12 +88,7 @@ def time_gaston(program: Path, grids: list[Grid], support: int, folder: Path) ->
 
 
 def compare_with_peers(data: Path, grima: Path | None, gaston: Path | None, scratch: Path) -> None:
-    print(
-        "| Grids | Support | Form | Patterns | Fieldmark | Authors' program | Gaston (mining alone) |\n"
-        + "|---" * 7
-        + "|"
-    )
-    ratios = []
+    rows, ratios = [], []
     for case in csv.DictReader((data / "expected.csv").read_text().splitlines()):
         grids = list(load_grids(data / case["file"]).values())
         support, induced, patterns = int(case["support"]), case["induced"] == "true", int(case["patterns"])
@@ -110,8 +106,8 @@ def compare_with_peers(data: Path, grima: Path | None, gaston: Path | None, scra
             if reading is not None:
                 peers[1] = f"{seconds / ours:.1f}x ({(seconds - reading) / ours:.1f}x)"
         form = "induced" if induced else "general"
-        cells = [Path(case["file"]).stem, support, form, f"{patterns:,}", f"{ours * 1000:.1f} ms", *peers]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        rows.append([Path(case["file"]).stem, support, form, f"{patterns:,}", f"{ours * 1000:.1f} ms", *peers])
+    print_rows(["Grids", "Support", "Form", "Patterns", "Fieldmark", "Authors' program", "Gaston (mining alone)"], rows)
     if ratios:
         print(f"\nGeometric mean against the authors' program: {geometric_mean(ratios):.0f}x")
 
@@ -119,17 +115,15 @@ def compare_with_peers(data: Path, grima: Path | None, gaston: Path | None, scra
 def time_budget_and_counting(data: Path) -> None:
     """Mines each file to the default budget, and counts those patterns in the grids of the other files."""
     files = {path.stem: list(load_grids(path).values()) for path in sorted(data.glob("*.npz"))}
-    print(
-        "\n| Grids | Support | Patterns | To the budget | At that support | Grids counted a second |\n"
-        + "|---" * 6
-        + "|"
-    )
+    rows = []
     for name, grids in files.items():
         mine = partial(mine_grids, grids, induced=True, threads=1)
         mined, others = mine(), [grid for other in files.keys() - {name} for grid in files[other]] or grids
         counting = best_seconds(partial(Matcher(mined.patterns).count, others, threads=1))
         times = [f"{best_seconds(job) * 1000:.0f} ms" for job in (mine, partial(mine, mined.support))]
-        print(f"| {name} | {mined.support} | {len(mined):,} | {' | '.join(times)} | {len(others) / counting:,.0f} |")
+        rows.append([name, mined.support, f"{len(mined):,}", *times, f"{len(others) / counting:,.0f}"])
+    print()
+    print_rows(["Grids", "Support", "Patterns", "To the budget", "At that support", "Grids counted a second"], rows)
     everything = [grid for grids in files.values() for grid in grids] * 3
     mine = partial(mine_grids, everything, budget=50_000, induced=True)
     one, every = (best_seconds(partial(mine, threads=threads), time.perf_counter) for threads in (1, None))

@@ -10,11 +10,12 @@ import time
 from pathlib import Path
 
 import mining
+from benchmarks.tables import print_table
 
 SIGNIFICANCE = 0.05
 
 
-def run(source: Path, words: int) -> str:
+def run(source: Path, words: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FIELDMARK_CACHE"] = f"{scratch}/cache"
         wall, cpu = time.perf_counter(), time.process_time()
@@ -24,17 +25,16 @@ def run(source: Path, words: int) -> str:
     n_ary = found["n_ary"]
     changed = [each for each in found["binary"].values() if each["p_value"] < SIGNIFICANCE]
     better = sum(each["words_and_grids"] > each["words"] for each in changed)
-    cells = [
-        source.name,
-        f"{found['images']:,}",
-        words,
-        f"{n_ary['words']:.1%}",
-        f"{n_ary['words_and_grids']:.1%}",
-        f"{n_ary['p_value']:.2g} ({n_ary['corrected_p_value']:.2g})",
-        f"{better} / {len(changed) - better}",
-        f"{time.perf_counter() - wall:.0f} ({time.process_time() - cpu:.0f})",
-    ]
-    return f"| {' | '.join(map(str, cells))} |"
+    return {
+        "Set": source.name,
+        "Images": f"{found['images']:,}",
+        "K": words,
+        "Words": f"{n_ary['words']:.1%}",
+        "Words and grids": f"{n_ary['words_and_grids']:.1%}",
+        "p (corrected)": f"{n_ary['p_value']:.2g} ({n_ary['corrected_p_value']:.2g})",
+        "Classes better / worse": f"{better} / {len(changed) - better}",
+        "Seconds (CPU)": f"{time.perf_counter() - wall:.0f} ({time.process_time() - cpu:.0f})",
+    }
 
 
 if __name__ == "__main__":
@@ -42,7 +42,4 @@ if __name__ == "__main__":
     parser.add_argument("source", type=Path)
     parser.add_argument("--words", type=int, nargs="+", default=[100])
     arguments = parser.parse_args()
-    print("| Set | Images | K | Words | Words and grids | p (corrected) | Classes better / worse | Seconds (CPU) |")
-    print("|---" * 8 + "|")
-    for words in arguments.words:
-        print(run(arguments.source, words), flush=True)
+    print_table(run(arguments.source, words) for words in arguments.words)

@@ -14,10 +14,11 @@ from itertools import count
 from pathlib import Path
 
 import mining
-from benchmarks.method_runs import print_table
+from benchmarks.tables import print_table
 from benchmarks.timing import command, seconds
 from mining.collection import inspect_collection, read_collection
 from mining.miners import REGISTRY
+from mining.settings import DEFAULT_METHOD
 from ray_jobs.connect import ray_engine
 
 Job = tuple[list[object], Callable[..., object]]  # a command's words, and its Python call
@@ -29,7 +30,7 @@ def jobs(source: Path, scratch: Path) -> dict[str, Job]:
     catalog = mining.mine(source, folder := next(outs), method="all")
     pattern = catalog.query("SELECT min(pattern_id) FROM occurrences")[0][0].as_py()
     image = Path(catalog.runs[0].row["root"], catalog.query("SELECT min(path) FROM images")[0][0].as_py())
-    sql, usual = "SELECT pattern_id, count(*) FROM occurrences GROUP BY ALL", "vigmm-parm"
+    sql = "SELECT pattern_id, count(*) FROM occurrences GROUP BY ALL"
 
     def mine(method: str, **options: object) -> object:
         return mining.mine(source, next(outs), method=method, **options)
@@ -44,10 +45,13 @@ def jobs(source: Path, scratch: Path) -> dict[str, Job]:
             for method in REGISTRY
         },
         "match": (
-            ["match", folder, source, "--method", usual],
-            partial(mining.match, folder, source, method=usual),
+            ["match", folder, source, "--method", DEFAULT_METHOD],
+            partial(mining.match, folder, source, method=DEFAULT_METHOD),
         ),
-        "evaluate": (["evaluate", folder, "--method", usual], partial(mining.evaluate, folder, method=usual)),
+        "evaluate": (
+            ["evaluate", folder, "--method", DEFAULT_METHOD],
+            partial(mining.evaluate, folder, method=DEFAULT_METHOD),
+        ),
         "similar": (["similar", folder, image], partial(mining.similar, folder, image)),
         "inspect": (["inspect", source], lambda: inspect_collection(read_collection(source))),
         "patterns": (["patterns", folder], lambda: mining.Catalog.open(folder).patterns()),
@@ -68,7 +72,7 @@ def cells(source: Path, scratch: Path) -> Iterator[tuple[str, str, float]]:
         yield name, "command", seconds(command(*words))
         yield name, "Python", seconds(call)
     with ray_engine() as engine:
-        listed["mine vigmm-parm"][1](engine=engine)  # the workers import torch
+        listed[f"mine {DEFAULT_METHOD}"][1](engine=engine)  # the workers import torch
         for name, (words, call) in listed.items():
             if words[0] in _WITH_AN_ENGINE:
                 yield name, "Ray", seconds(partial(call, engine=engine))

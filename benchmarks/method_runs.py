@@ -1,4 +1,4 @@
-"""What the benchmarks of single methods share: their arguments, the backbone's cost and the table."""
+"""What the benchmarks of single methods share: their arguments, their tasks and the backbone's cost."""
 
 import argparse
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import cpu_seconds
+from mining.batching import chunks
 from mining.collection import read_image_bytes
-from mining.engine import chunks, single_threaded_maths
+from mining.engine import single_threaded_maths
 from mining.evaluation.context import Context
 from mining.features.embedder import View, render
 from mining.miners.base import Miner, Sample, Task, Unit
@@ -52,9 +53,3 @@ def backbone_seconds(context: Context) -> float:
     batches = [np.stack(batch) for batch in chunks(pixels, extractor.batch_size)]
     one_core_seconds(extractor, batches[0])
     return sum(one_core_seconds(extractor, batch) for batch in batches) / len(pixels)
-
-
-def print_table(rows: list[dict[str, str]]) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    for cells in columns, ["---"] * len(columns), *([row.get(name, "") for name in columns] for row in rows):
-        print(f"| {' | '.join(cells)} |")

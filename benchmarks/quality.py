@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mining
 from benchmarks.baselines import CRAFT_BACKBONE, CategoryKMeans, Craft, baseline_quality
-from benchmarks.method_runs import print_table
+from benchmarks.tables import print_table
 from mining.collection import read_collection
 from mining.engine import Runner
 from mining.evaluation.context import Context
@@ -37,10 +37,7 @@ def compare(source: Path, wanted: list[str], every: int, scratch: Path) -> Itera
             catalog = mining.mine(source, scratch / source.name / backbone, backbone=backbone, category=categories)
             contexts[backbone] = Context(catalog, catalog.runs[0], Runner())
         context = contexts[backbone]
-        if baseline:
-            figures = baseline_quality(baseline(Options()), context)
-        else:
-            figures = pattern_quality(context.catalog, context.run, context.collection)
+        figures = baseline_quality(baseline(Options()), context) if baseline else pattern_quality(context) or {}
         cells = {title: f"{figures[figure]:.3g}" for figure, title in FIGURES.items() if figure in figures}
         yield {"Set": source.name, "Method": name, "Backbone": backbone} | cells
 

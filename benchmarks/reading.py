@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.tables import print_rows
 from benchmarks.timing import cpu_seconds
 from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
 
@@ -34,7 +35,7 @@ def pixels_of(data: bytes) -> np.ndarray:
     return resize_square(decode(data, SIDE).image, SIDE)
 
 
-def compare_decoding(name: str, folder: Path) -> None:
+def compare_decoding(name: str, folder: Path) -> list[str]:
     from torchvision.datasets import ImageFolder
     from torchvision.transforms import Resize
 
@@ -50,7 +51,7 @@ def compare_decoding(name: str, folder: Path) -> None:
     ]
     theirs, ours = np.median(rounds, axis=0) * 1000 / len(paths)
     size = np.mean([(folder / path).stat().st_size for path in paths]) / 1e6
-    print(f"| {name} of {size:.2f} MB | {theirs:.1f} ms | {ours:.1f} ms | {theirs / ours:.1f}x |")
+    return [f"{name} of {size:.2f} MB", f"{theirs:.1f} ms", f"{ours:.1f} ms", f"{theirs / ours:.1f}x"]
 
 
 def measure_decoding(data: Path, scratch: Path) -> None:
@@ -66,9 +67,10 @@ def measure_decoding(data: Path, scratch: Path) -> None:
         for tile, choice in enumerate(random.integers(len(photos), size=64)):
             mosaic.paste(decode(photos[choice]).image.resize((500, 375)), (tile % 8 * 500, tile // 8 * 375))
         mosaic.save(scratch / "large" / "photos" / f"{number}.jpg", quality=92)
-    print("| Decode and resize | torchvision `ImageFolder` with `Resize` | Fieldmark | Ratio |\n|---|---|---|---|")
-    compare_decoding("12-megapixel JPEG", scratch / "large")
-    compare_decoding("CUB photo", scratch / "ordinary")
+    print_rows(
+        ["Decode and resize", "torchvision `ImageFolder` with `Resize`", "Fieldmark", "Ratio"],
+        [compare_decoding("12-megapixel JPEG", scratch / "large"), compare_decoding("CUB photo", scratch / "ordinary")],
+    )
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -89,23 +91,24 @@ def write_coco(path: Path, images: int) -> None:
         file.write("]}")
 
 
-def list_once(path: Path) -> str:
+def list_once(path: Path) -> list[str]:
     seconds = cpu_seconds(lambda: read_collection(path))
-    return f"{seconds:.1f} s | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    return [f"{seconds:.1f} s", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"]
 
 
 def measure_listing(data: Path, scratch: Path) -> None:
     (scratch / "lists" / "images" / "0").mkdir(parents=True)
     for name in ("images/0/000000000.jpg", "000000000000.jpg"):
         (scratch / "lists" / name).touch()
-    print("| Listing, with nearly all image files absent | Time | Peak memory |\n|---|---|---|")
+    rows = []
     for write, name, size in ((write_table, "table.csv", 1_000_000), (write_coco, "coco.json", 120_000)):
         for count in (size // 10, size):
             path = scratch / "lists" / name
             write(path, count)
             with ProcessPoolExecutor(1, get_context("forkserver")) as fresh_process:
                 result = fresh_process.submit(list_once, path).result()
-            print(f"| {name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB | {result} |")
+            rows.append([f"{name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB", *result])
+    print_rows(["Listing, with nearly all image files absent", "Time", "Peak memory"], rows)
 
 
 def saved_again(data: bytes, scale: float, quality: int) -> bytes:
@@ -120,8 +123,7 @@ def measure_copies(data: Path, scratch: Path) -> None:
         pictures = (decode(file, SIDE) for file in files)
         return [(perceptual_hash(resize_square(picture.image, SIDE)), picture.width) for picture in pictures]
 
-    print(f"| Set | Images | {' | '.join(COPIES)} | Images of the set taken for copies |\n{'|---' * 7}|")
-    for name in SETS:
+    def row(name: str) -> list[object]:
         photos = read_photos(data / name)
         originals, chosen = hashed(photos), np.linspace(0, len(photos) - 1, 100, dtype=int)
         cells = [name, f"{len(photos):,}"]
@@ -129,7 +131,9 @@ def measure_copies(data: Path, scratch: Path) -> None:
             copies = hashed([saved_again(photos[row], *change) for row in chosen])
             labels = copy_sets(*zip(*originals, *copies, strict=True))
             cells.append(f"{np.mean(labels[chosen] == labels[len(photos) :]):.0%}")
-        print(f"| {' | '.join(cells)} | {len(photos) - len(set(copy_sets(*zip(*originals, strict=True))))} |")
+        return [*cells, len(photos) - len(set(copy_sets(*zip(*originals, strict=True))))]
+
+    print_rows(["Set", "Images", *COPIES, "Images of the set taken for copies"], map(row, SETS))
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Time and memory of COCO-shaped and Travel-shaped jobs, at a tenth of their size and whole.
 
-    python -m benchmarks.scale DATA_FOLDER [--engine ray] [--shape coco] [--share 0.1 --share 1]
+    python -m benchmarks.scale [--engine ray] [--shape coco] [--share 0.1 --share 1]
 
 The images are drawn and the backbone is tiny, so what is measured is everything but the backbone.
 """
@@ -20,6 +20,7 @@ import psutil
 from PIL import Image
 
 import mining
+from benchmarks.tables import print_table
 
 TINY_BACKBONE = ["--backbone", "resnet18.a1_in1k", "--layer", "layer1", "--image-size", "32"]
 _SIDE, _MARK = 32, 10
@@ -65,7 +66,7 @@ def measured(command: list[str], cache: Path) -> Cost:
     return Cost(time.monotonic() - started, sum(cpu.values()), memory.pop(driver.pid), max(memory.values(), default=0))
 
 
-def row(shape: str, share: float, engine: str) -> str:
+def row(shape: str, share: float, engine: str) -> dict[str, str]:
     categories, images = shape_of(shape, share)
     with tempfile.TemporaryDirectory() as scratch:
         source, out = Path(scratch, "images"), Path(scratch, "catalog")
@@ -74,23 +75,23 @@ def row(shape: str, share: float, engine: str) -> str:
         cost = measured(command + TINY_BACKBONE, Path(scratch, "cache"))
         counts = "SELECT (SELECT count(*) FROM patterns), (SELECT count(*) FROM occurrences)"
         patterns, occurrences = (column[0].as_py() for column in mining.Catalog.open(out).query(counts).columns)
-    sizes = [f"{count:,}" for count in (categories * images, categories, patterns, occurrences)]
-    times = [f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}"]
-    return f"| {' | '.join([*sizes, *times, f'{cost.driver_bytes / 1e9:.2f}', f'{cost.worker_bytes / 1e9:.2f}'])} |"
+    sizes = {"Images": categories * images, "Categories": categories, "Patterns": patterns, "Occurrences": occurrences}
+    return {name: f"{count:,}" for name, count in sizes.items()} | {
+        "Wall s": f"{cost.seconds:.0f}",
+        "CPU s": f"{cost.cpu_seconds:.0f}",
+        "Driver GB": f"{cost.driver_bytes / 1e9:.2f}",
+        "Largest worker GB": f"{cost.worker_bytes / 1e9:.2f}",
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", nargs="?", help="not read: this benchmark draws its images")
     parser.add_argument("--engine", choices=["local", "ray"], default="ray")
     parser.add_argument("--shape", choices=["coco", "travel"], action="append")
     parser.add_argument("--share", type=float, action="append")
     arguments = parser.parse_args()
-    print("| Images | Categories | Patterns | Occurrences | Wall s | CPU s | Driver GB | Largest worker GB |")
-    print("|---:" * 8 + "|")
-    for shape in arguments.shape or ["coco", "travel"]:
-        for share in arguments.share or [0.1, 1]:
-            print(row(shape, share, arguments.engine), flush=True)
+    shapes, shares = arguments.shape or ["coco", "travel"], arguments.share or [0.1, 1]
+    print_table(row(shape, share, arguments.engine) for shape in shapes for share in shares)
 
 
 if __name__ == "__main__":

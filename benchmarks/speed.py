@@ -12,9 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +22,10 @@ from upath import UPath
 
 import mining
 from benchmarks.baselines import CRAFT_BACKBONE, Craft
-from benchmarks.method_runs import category_tasks, print_table
+from benchmarks.method_runs import category_tasks
 from benchmarks.plain_pass import DEVICE, SIDE, plain_images, plain_model, plain_pass
+from benchmarks.tables import print_table
+from benchmarks.timing import timed
 from mining.collection import ImageFile
 from mining.engine import Runner
 from mining.evaluation.context import Context
@@ -40,12 +41,6 @@ CRAFT_CATEGORIES = 4  # each costs it minutes
 def row(work: str, seconds: float, against: str, theirs: float, note: str = "") -> Row:
     ratio = f"{seconds / theirs:.2f}x the time" if seconds > theirs / 1.25 else f"{theirs / seconds:.1f}x as fast"
     return {"Work": work, "Time": f"{seconds:.1f} s", "Against": f"{against}, {theirs:.1f} s", "Ratio": ratio, "": note}
-
-
-def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - start, result
 
 
 def process(module: str, *arguments: object, cache: Path) -> tuple[float, float]:

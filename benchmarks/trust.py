@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import mining
-from benchmarks.method_runs import print_table
 from benchmarks.planted import boxes_of, recurring_share, with_logo, with_shuffled_labels
+from benchmarks.tables import print_table
 from mining.boxes import iou
 from mining.demo import Species, draw_collection
 from mining.demo.marks import BODY_MARKS

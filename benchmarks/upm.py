@@ -8,8 +8,10 @@ import tempfile
 from pathlib import Path
 
 import mining
-from benchmarks.method_runs import backbone_seconds, method_arguments, mining_options, one_core_seconds, print_table
-from mining.engine import BATCH, Runner, chunks
+from benchmarks.method_runs import backbone_seconds, method_arguments, mining_options, one_core_seconds
+from benchmarks.tables import print_table
+from mining.batching import BATCH, chunks
+from mining.engine import Runner
 from mining.evaluation.context import Context
 from mining.miners.base import Sample
 

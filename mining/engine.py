@@ -10,6 +10,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
+from mining.batching import BATCH, chunks
 from mining.errors import InputError
 from mining.progress import Progress
 from mining.team import Team
@@ -143,10 +144,5 @@ def _after(check: Callable[[], None], work: Callable[[Item], Result], item: Item
     return work(item)
 
 
-BATCH = 16  # images that meet the detectors together; fixed, so that rounding is the same on every engine
 _SHARDS = 64  # enough to keep the workers busy to the end; a large collection has more
 _MOST_BATCHES_A_SHARD = 32
-
-
-def chunks(rows: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

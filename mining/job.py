@@ -1,6 +1,5 @@
 """`mine`: from what a user asks for to a checked job. Mistakes that need no model are refused before one loads."""
 
-import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +11,11 @@ from mining.engine import Engine, Runner
 from mining.errors import CategoriesFailed, InputError
 from mining.importing import collector_paused
 from mining.miners import REGISTRY, method_name
-from mining.progress import Progress, Stopwatch
+from mining.progress import Progress
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
 from mining.stages.listing import list_images
-from mining.storage import absolute
-
-Location = str | os.PathLike[str]
+from mining.stopwatch import Stopwatch
+from mining.storage import Location, absolute
 
 
 def mine(

@@ -1,4 +1,4 @@
-"""Category names as users type them."""
+"""Names as users type them."""
 
 import difflib
 import unicodedata
@@ -11,7 +11,7 @@ def find_category(typed: str, known: Sequence[str], fault: str = "is not a categ
     matches = matching(typed, known)
     if len(matches) == 1:
         return matches[0]
-    similar = matches or [name for name in known if _folded(typed) in _folded(name)]
+    similar = matches or [name for name in known if folded(typed.strip()) in folded(name)]
     similar = similar or difflib.get_close_matches(typed, known)
     hint = f"Did you mean {' or '.join(similar[:3])}?" if similar else f"There are: {some(known) or 'none'}."
     raise InputError(f"{typed!r} {fault}. {hint}")
@@ -19,7 +19,7 @@ def find_category(typed: str, known: Sequence[str], fault: str = "is not a categ
 
 def matching(typed: str, known: Sequence[str]) -> list[str]:
     """The exact name, or else those that differ only in letter case, outer spaces or the encoding of accents."""
-    return [typed] if typed in known else [name for name in known if _folded(name) == _folded(typed)]
+    return [typed] if typed in known else [name for name in known if folded(name.strip()) == folded(typed.strip())]
 
 
 def some(names: Iterable[str], most: int = 10) -> str:
@@ -27,5 +27,6 @@ def some(names: Iterable[str], most: int = 10) -> str:
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
+def folded(name: str) -> str:
+    """The name as Windows and macOS compare it: whatever the letter case and the encoding of accents."""
+    return unicodedata.normalize("NFC", name).casefold()

@@ -13,7 +13,10 @@ from typing import Any
 from mining.digests import digest
 from mining.errors import InputError
 
-FOLDER_MARKER = ".fieldmark"  # the readers of collections pass over a folder that holds it
+# The readers of collections pass over a folder that holds one of these.
+CATALOG_MARKER = "fieldmark.json"
+FOLDER_MARKER = ".fieldmark"
+_LONGEST_HEADER = 2**22  # bytes; a matrix names every pattern in its first line
 _LONGEST_NAME = 60  # characters, of up to four bytes each
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -48,7 +51,7 @@ def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[Path]:
 
 @contextmanager
 def output_file(out: str | os.PathLike[str], signature: bytes) -> Iterator[Path]:
-    """A file to write, which then becomes `out`. It replaces only a file that has `signature` near its start."""
+    """A file to write, which then becomes `out`. It replaces only a file whose start has the regex `signature`."""
     file = check_file(out, signature)
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as temporary:
@@ -68,7 +71,7 @@ def check_file(out: str | os.PathLike[str], signature: bytes) -> Path:
         if not file.is_file():
             raise InputError(f"{file} is not a file. Give the name of a file to write.")
         with file.open("rb") as stream:
-            if (start := stream.read(512)) and signature not in start:
+            if (start := stream.read(512) + stream.readline(_LONGEST_HEADER)) and not re.search(signature, start):
                 raise InputError(f"{file} exists and holds something else. Choose another name, or delete it.")
     return file
 

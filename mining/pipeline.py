@@ -12,7 +12,6 @@ from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
 from mining.miners import create_miner
-from mining.progress import Stopwatch
 from mining.settings import Settings
 from mining.stages.counting import counted_images
 from mining.stages.embedding import embed_samples
@@ -23,6 +22,7 @@ from mining.stages.recording import Record
 from mining.stages.resuming import Checkpoints
 from mining.stages.scanning import scan
 from mining.stages.scoring import score
+from mining.stopwatch import Stopwatch
 from mining.storage import remove_folder
 
 
@@ -46,7 +46,7 @@ def run_job(
         if settings.finetune:
             from mining.stages.finetuning import finetune  # seconds of imports that other jobs do without
 
-            tuned = finetune(listing, settings, embedder, staging / "tuned", runner)
+            tuned = finetune(listing, settings, settings.finetune, embedder, staging / "tuned", runner)
             embedder = tuned.embedder
             watch.lap("fine-tune")
         samples = embed_samples(listing, settings.sample, embedder, runner, by_category)

@@ -59,19 +59,3 @@ class ConsoleProgress(Progress):
 
     def note(self, text: str) -> None:
         self.console.print(text)
-
-
-class Stopwatch:
-    """Seconds by stage. A stage that belongs to one method is reported only with that method."""
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-        self._laps: list[tuple[str, str | None, float]] = []
-
-    def lap(self, stage: str, method: str | None = None) -> None:
-        now = time.monotonic()
-        self._laps.append((stage, method, now - self._last))
-        self._last = now
-
-    def seconds(self, method: str) -> dict[str, float]:
-        return {stage: round(seconds, 3) for stage, owner, seconds in self._laps if owner in (None, method)}

@@ -23,8 +23,9 @@ def f1(frequency: np.ndarray, precision: np.ndarray) -> np.ndarray:
     return 2 * frequency * precision / np.maximum(frequency + precision, 1e-12)
 
 
-def wilson_interval(hits: np.ndarray, images: np.ndarray, z: float = 1.959964) -> tuple[np.ndarray, np.ndarray]:
+def wilson_interval(hits: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The 95% interval of a share. Unlike the normal one, it holds near 0 and 1 and for few images."""
+    z = 1.959964
     centre = (hits + z**2 / 2) / (images + z**2)
     reach = z / (images + z**2) * np.sqrt(hits * (images - hits) / np.maximum(images, 1) + z**2 / 4)
     return np.where(hits == 0, 0.0, centre - reach), np.where(hits == images, 1.0, centre + reach)
@@ -38,6 +39,13 @@ def fisher_p(hits: np.ndarray, images: np.ndarray, other_hits: np.ndarray, other
 def recurrence_p(hits: np.ndarray, images: np.ndarray) -> np.ndarray:
     """For a pattern without a category: the chance of so many hits if it were in only a quarter of all images."""
     return stats.binom.sf(hits - 1, images, LEAST_COLLECTION_FREQUENCY)
+
+
+def confirmed(
+    q_value: np.ndarray, hits: np.ndarray, images: np.ndarray, other_hits: np.ndarray, others: np.ndarray
+) -> np.ndarray:
+    """Without other images, as for a pattern that has no category, the q-value alone decides."""
+    return (q_value <= FALSE_DISCOVERY_RATE) & (hits * others >= LEAST_RATE_RATIO * other_hits * images)
 
 
 def q_values(p_values: np.ndarray) -> np.ndarray:

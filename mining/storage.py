@@ -4,19 +4,22 @@ import contextlib
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+Location = str | os.PathLike[str]
 
-def absolute(location: str | os.PathLike[str]) -> UPath:
+
+def absolute(location: Location) -> UPath:
     """A path that means the same in every process, whatever its working folder."""
     path = UPath(location)
     if not is_local(path):
         return UPath(path, use_listings_cache=False)  # other processes write there too
-    return UPath(os.path.abspath(str(path.expanduser())))  # noqa: PTH100 (keeps links)
+    return UPath(os.path.abspath(Path(path.path).expanduser()))  # noqa: PTH100 (keeps links)
 
 
 def storage_errors() -> tuple[type[Exception], ...]:
@@ -27,7 +30,7 @@ def storage_errors() -> tuple[type[Exception], ...]:
 
 
 def is_local(path: UPath) -> bool:
-    return path.protocol == ""
+    return path.protocol in ("", "file", "local")
 
 
 def write_whole(path: UPath, data: bytes) -> None:

@@ -19,7 +19,10 @@ class _Tally:
         return self._attempts[stage, shard]
 
 
+def this_node() -> dict[str, str]:
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
 def start_tally() -> Any:
     """On the driver's node, so that it outlives any worker. It ends when its handle is dropped."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return _Tally.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    return _Tally.options(label_selector=this_node()).remote()  # type: ignore[attr-defined]

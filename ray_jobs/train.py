@@ -18,7 +18,8 @@ from mining.errors import InputError
 from mining.storage import is_local
 from mining.team import Team
 from ray_jobs.resources import Request, working_nodes
-from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker, this_node
+from ray_jobs.tally import this_node
+from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker
 
 _MOST_FAILURES = 3
 

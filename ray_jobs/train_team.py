@@ -25,6 +25,7 @@ from torch import distributed
 
 from mining.errors import InputError
 from mining.team import Team, Value
+from ray_jobs.tally import this_node
 
 LOADER_GPUS = 0.25  # it runs the frozen trunk on views that the cache lacks
 _BLOCK_BYTES = 8 * 2**20
@@ -47,10 +48,6 @@ class LoopbackConfig(TorchConfig):
 def on_loopback() -> bool:
     address = ray.util.get_node_ip_address()
     return address == "localhost" or ipaddress.ip_address(address).is_loopback
-
-
-def this_node() -> dict[str, str]:
-    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 def run_worker(work: Callable[[Team], None], messages: Queue) -> None:

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.models import load_embedder, load_model
 from mining.collection import ImageFile
-from mining.engine import BATCH, Runner, chunks
+from mining.engine import Runner
 from mining.features.embedder import Embedder
-from mining.miners.base import take
 from mining.miners.model import Model
 
 
@@ -38,9 +38,7 @@ def load_detectors(
             backbone = run.settings.backbone, run.row["weights_digest"]
             if backbone not in groups:
                 groups[backbone] = Detectors(load_embedder(run, weights))
-            model, chosen = load_model(run), patterns.take(rows)
-            detectors = take(model.detectors, chosen["detector"].to_numpy())
-            subset = replace(model, detectors=detectors, categories=chosen["category"].to_pylist())
+            subset = load_model(run).subset(patterns["detector"].take(rows).to_numpy())
             groups[backbone].models[run.run_id], groups[backbone].rows[run.run_id] = subset, rows
     return list(groups.values())
 
@@ -55,7 +53,6 @@ def score_matrix(groups: Sequence[Detectors], files: Sequence[ImageFile], runner
 
 
 def _score_shard(group: Detectors, files: Sequence[ImageFile]) -> np.ndarray:
-    never = {run: {"threshold": np.full(len(model), np.inf, np.float32)} for run, model in group.models.items()}
-    boxless = [replace(model, detectors=model.detectors | never[run]) for run, model in group.models.items()]
+    boxless = [model.with_threshold(np.inf) for model in group.models.values()]
     batches = map(group.embedder.features, chunks(files, BATCH))
     return np.concatenate([np.hstack([model.detect(features).scores for model in boxless]) for features in batches])

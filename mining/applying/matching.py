@@ -1,6 +1,5 @@
 """`match`: the full scan, in which every image of any source meets every chosen pattern."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -11,7 +10,7 @@ from mining.applying.detectors import Detectors, load_detectors
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.schema import FACTS, IMAGES, OCCURRENCES
-from mining.collection import ImageFile, SourceOptions, read_collection
+from mining.collection import Collection, ImageFile, SourceOptions, read_collection
 from mining.engine import Engine, Runner
 from mining.errors import InputError
 from mining.names import some
@@ -19,8 +18,7 @@ from mining.progress import Progress
 from mining.settings import parse_options
 from mining.stages.preflight import check_source
 from mining.stages.scanning import ScanRow, find_hits
-
-Location = str | os.PathLike[str]
+from mining.storage import Location
 
 
 def match(
@@ -40,18 +38,13 @@ def match(
     """The occurrences in an image or a collection. As in mining, unconfirmed patterns take part unless `confirmed`."""
     catalog = Catalog.open(catalog)
     patterns = catalog.patterns(category, method, top, not confirmed, pattern)
-    return find_in(catalog, patterns, source, weights, source_options, Runner(engine, progress)).table()
+    collection = read_collection(source, parse_options(SourceOptions, source_options or {}, "source"))
+    return find_in(catalog, patterns, collection, weights, Runner(engine, progress)).table()
 
 
 def find_in(
-    catalog: Catalog,
-    patterns: pa.Table,
-    source: Location,
-    weights: Location | None,
-    source_options: Mapping[str, str | None] | None,
-    runner: Runner,
+    catalog: Catalog, patterns: pa.Table, collection: Collection, weights: Location | None, runner: Runner
 ) -> Findings:
-    collection = read_collection(source, parse_options(SourceOptions, source_options or {}, "source"))
     for note in collection.notes:
         runner.progress.note(note)
     runner = check_source(collection, runner)

@@ -3,7 +3,6 @@
 Scores of different detectors cannot be compared, but the features in their boxes can, whatever the method.
 """
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
@@ -14,28 +13,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mining.applying.detectors import Detectors, load_detectors
+from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
+from mining.catalog.sql import IS_OWN
 from mining.collection import ImageFile
 from mining.coverage import coverage
-from mining.engine import BATCH, Runner, chunks
+from mining.engine import Runner
 from mining.errors import InputError
 from mining.features.embedder import Embedder
 from mining.miners.base import take
+from mining.miners.model import PATTERNS_AT_ONCE
 from mining.progress import Progress
-from mining.storage import absolute
-
-Location = str | os.PathLike[str]
+from mining.storage import Location, absolute
 
 _SHORTLIST, _EXAMPLES = 30, 6  # patterns, and the occurrences that stand for each
 _NEAREST, _SEARCHED = 3, 100  # patterns, and the occurrences of each among which the nearest are sought
-_PATTERNS_AT_ONCE = 1024
 
-_BEST = """
+_BEST = f"""
     WITH found AS MATERIALIZED (SELECT o.*, run_id, category FROM all_occurrences o JOIN chosen USING (pattern_id))
     SELECT o.*, i AS image FROM found o JOIN all_images i USING (run_id, image_id)
     QUALIFY row_number() OVER (
-        PARTITION BY pattern_id ORDER BY category IS NULL OR list_contains(categories, category) DESC, score DESC, path
+        PARTITION BY pattern_id ORDER BY {IS_OWN} DESC, score DESC, path
     ) <= ? ORDER BY pattern_id, score DESC, path
 """
 _ANY_IMAGES = "SELECT * FROM images WHERE status = 'ok' ORDER BY content_hash LIMIT 32"
@@ -184,8 +183,7 @@ def _closeness(groups: Sequence[Detectors], regions: Sequence[_Region]) -> np.nd
     for group in groups:
         features = group.embedder.features([region.file for region in regions])
         for run, model in group.models.items():
-            for start in range(0, len(model), _PATTERNS_AT_ONCE):
-                part = np.arange(len(model))[start : start + _PATTERNS_AT_ONCE]
+            for part in chunks(np.arange(len(model)), PATTERNS_AT_ONCE):
                 maps = model.miner.respond(model.shared, take(model.detectors, part), features)
                 inside = np.stack([coverage(np.array([region.box]), *maps.shape[2:]) > 0 for region in regions])
                 peaks, floors = np.where(inside[:, None], maps, -np.inf).max(axis=(2, 3)), maps.min(axis=(2, 3))

@@ -13,9 +13,7 @@ from mining.catalog import Catalog
 from mining.collection import ImageFile
 from mining.engine import Runner
 from mining.errors import InputError
-from mining.storage import absolute
-
-Location = str | os.PathLike[str]
+from mining.storage import Location, absolute
 
 
 class PatternScores(TransformerMixin, BaseEstimator):

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from mining.table_sql import query_tables
 
 # Within an image, the patterns that say most come first.
 _JOINED = """
@@ -27,11 +28,7 @@ class Findings:
 
     def table(self) -> pa.Table:
         """One row an occurrence."""
-        with duckdb.connect(config={"temp_directory": ""}) as database:
-            database.execute("SET enable_progress_bar = false")
-            for name in "patterns", "images", "occurrences":
-                database.register(name, getattr(self, name))
-            return database.sql(_JOINED).to_arrow_table()
+        return query_tables(_JOINED, patterns=self.patterns, images=self.images, occurrences=self.occurrences)
 
     def by_image(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
         """Each image that has occurrences, with its rows of `table`."""

@@ -11,8 +11,9 @@ import pyarrow as pa
 import safetensors.numpy
 from upath import UPath
 
-from mining.catalog.schema import CATALOG_MARKER, FORMAT_VERSION, IMAGES_FILE, RUN_FILE, RUN_MARKER, RUNS, RUNS_FOLDER
+from mining.catalog.schema import FORMAT_VERSION, IMAGES_FILE, RUN_FILE, RUN_MARKER, RUNS, RUNS_FOLDER
 from mining.errors import InputError
+from mining.outputs import CATALOG_MARKER
 from mining.settings import Settings, parse_options
 from mining.storage import read_table
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 from mining.catalog.layout import finished_runs
 from mining.catalog.publish import check_destination, publish, staging_folder
 from mining.catalog.reader import Catalog
-from mining.catalog.schema import CATALOG_MARKER
 from mining.errors import InputError
+from mining.outputs import CATALOG_MARKER
 from mining.storage import absolute, write_whole
 
 

@@ -3,13 +3,16 @@
 import base64
 import contextlib
 import io
+from typing import TYPE_CHECKING
 
 import jinja2
 from PIL import ImageOps
 
 from mining.catalog.pictures import Pictures, Row, cut_out
-from mining.catalog.reader import Catalog
 from mining.collection import UnreadableImage
+
+if TYPE_CHECKING:
+    from mining.catalog.reader import Catalog
 
 _PATTERNS, _CROPS, _SIDE = 12, 4, 72
 
@@ -29,7 +32,7 @@ _TABLE = """
 """
 
 
-def as_html(catalog: Catalog) -> str:
+def as_html(catalog: "Catalog") -> str:
     best, pictures = catalog.patterns(top=1), Pictures(catalog)
     shown = best[:_PATTERNS]
     crops: dict[str, list[str]] = {key: [] for key in shown["pattern_id"].to_pylist()}

@@ -1,34 +1,30 @@
 """The pictures behind a catalog's rows, also after they have moved."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from joblib import cpu_count
 from PIL import Image
 
-from mining.catalog.reader import Catalog
 from mining.collection import UnreadableImage, content_hash, decode, read_image_bytes
 from mining.errors import InputError
 from mining.storage import absolute
 
+if TYPE_CHECKING:
+    from mining.catalog.reader import Catalog
+
 Row = Mapping[str, Any]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOVED_HINT = "If the images have moved, name their folder with --images."
 _FOLDERS_UP = 3
-_IMAGES_AT_ONCE = 1024
 
 
 class Pictures:
     """Looks in `folder`, where the images were when mined, and near the catalog. Only the same content counts."""
 
-    def __init__(self, catalog: Catalog, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, catalog: "Catalog", folder: str | os.PathLike[str] | None = None) -> None:
         given = [] if folder is None else [absolute(folder)]
         if given and not given[0].is_dir():
             raise InputError(f"--images must name a folder, and {folder} is not one.")
@@ -80,11 +76,3 @@ def cut_out(picture: Image.Image, image: Row, box: Row) -> Image.Image:
     start = np.clip(np.round(corner * scale), 0, np.subtract(picture.size, 1))
     stop = np.clip(np.round((corner + np.array([box["width"], box["height"]])) * scale), start + 1, picture.size)
     return picture.crop((*start, *stop))
-
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Results in order. Pillow decodes and encodes without the interpreter's lock."""
-    remaining = iter(items)
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        while batch := list(islice(remaining, _IMAGES_AT_ONCE)):
-            yield from pool.map(work, batch)

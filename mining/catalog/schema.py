@@ -5,7 +5,6 @@ from upath import UPath
 
 FORMAT_VERSION = 1
 
-CATALOG_MARKER = "fieldmark.json"
 RUNS_FOLDER = "runs"
 STAGING_FOLDER = ".staging"
 RUN_MARKER = "finished.json"

@@ -11,30 +11,33 @@ from mining.catalog.layout import StoredRun
 from mining.errors import InputError
 
 _READ_ONLY = duckdb.StatementType.SELECT
-_MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException
+_MISTAKES = (
+    *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException),
+    *(duckdb.ConversionException, duckdb.OutOfRangeException),
+)
+
+# Whether an image is one that a pattern is about: of its category, or for a collection-wide one, of its source.
+IS_OWN = "if(category IS NULL, NOT is_reference, list_contains(categories, category))"
+ONE_ROW_AN_IMAGE = "QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1"
 
 # One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
 # The newest run of a source nearly always has all of them, so only the few others are ranked.
-_IMAGES = """
+_IMAGES = f"""
     WITH main AS NOT MATERIALIZED (FROM newest_images WHERE NOT is_reference),
     rest AS (FROM newest_images WHERE is_reference UNION ALL FROM earlier_images),
     others AS (FROM rest ANTI JOIN main USING (image_id))
-    FROM main UNION ALL (
-        SELECT i.* FROM others i JOIN runs USING (run_id)
-        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
-    )
+    FROM main UNION ALL (SELECT i.* FROM others i JOIN runs USING (run_id) {ONE_ROW_AN_IMAGE})
 """
 
 # Two methods found the same thing when the boxes overlap (IoU > 0.5) in over half of one pattern's images.
 # Images meet by content, since two machines that hold one collection in different folders give it different ids.
-_LINKS = """
+_LINKS = f"""
     WITH described AS MATERIALIZED (
         SELECT o.*, run_id, method, category FROM occurrences o JOIN patterns USING (pattern_id)
     ), found AS MATERIALIZED (
         SELECT *, count(*) OVER (PARTITION BY pattern_id) AS images FROM (
             SELECT DISTINCT ON (pattern_id, content_hash) o.*, content_hash
-            FROM described o JOIN current_images USING (run_id, image_id)
-            WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category)
+            FROM described o JOIN current_images USING (run_id, image_id) WHERE {IS_OWN}
         )
     ), pairs AS (
         SELECT a.pattern_id, b.pattern_id AS other_pattern_id, least(a.images, b.images) AS images,
@@ -96,7 +99,10 @@ def select(
         statements = database.extract_statements(sql)
         if len(statements) != 1 or statements[0].type != _READ_ONLY:
             raise InputError("A query must be one SELECT statement: the catalog is read-only.")
-        return _plain_numbers(database.sql(sql, params=parameters).to_arrow_table())
+        result = database.sql(sql, params=parameters)
+        if len(set(result.columns)) < len(result.columns):  # in JSON or a dict, one would hide the other
+            result = result.select("*")  # names the second `width` `width_1`
+        return _plain_numbers(result.to_arrow_table())
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         fault = InputError if isinstance(error, _MISTAKES) else UnreadableData
         raise fault(f"The query failed. {error}") from None

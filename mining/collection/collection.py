@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
-import duckdb
 import pyarrow as pa
 
 from mining.collection.annotations import box_table, keypoint_table
 from mining.collection.files import printable
 from mining.collection.listing import Box, Keypoint, Row, is_training
+from mining.table_sql import query_tables
 
 HELD_OUT_SHARE = 0.4
 
@@ -93,10 +93,7 @@ def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
         "training": ["train", *filter(is_training, splits)],
         "held_out_below": f"{int(HELD_OUT_SHARE * 16**8):08x}",
     }
-    with duckdb.connect(config={"temp_directory": ""}) as database:
-        database.execute("SET enable_progress_bar = false")  # It would print on standard output.
-        database.register("listed", listed)
-        return database.sql(_IMAGES_QUERY, params=parameters).to_arrow_table().cast(_IMAGE_SCHEMA)
+    return query_tables(_IMAGES_QUERY, parameters, listed=listed).cast(_IMAGE_SCHEMA)
 
 
 def _row_table(rows: Iterable[Row]) -> pa.Table:

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +11,15 @@ from bs4.dammit import UnicodeDammit
 from upath import UPath
 
 from mining.errors import InputError
+from mining.outputs import CATALOG_MARKER, FOLDER_MARKER
+from mining.storage import is_local
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".pjpeg", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif", ".heic"),
     *(".heif", ".hif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db"}
-_OUTPUT_MARKERS = {"fieldmark.json", ".fieldmark"}
+_OUTPUT_MARKERS = {CATALOG_MARKER, FOLDER_MARKER}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Source:
     @cached_property
     def files(self) -> list[str]:
         """Every file below the root, sorted, without hidden files, system clutter and Fieldmark's own output."""
-        return sorted(_walk_remote(self.root) if is_remote(self.root) else _walk_local(self.root.path))
+        return sorted(_walk_local(self.root.path) if is_local(self.root) else _walk_remote(self.root))
 
     @cached_property
     def images(self) -> list[str]:
@@ -44,7 +45,7 @@ class Source:
     def names_in(self, folder: str) -> list[str]:
         """The names in one folder; none if it cannot be listed."""
         try:
-            if is_remote(self.root):
+            if not is_local(self.root):
                 return [entry.name for entry in (self.root / folder).iterdir()]
             return os.listdir(posixpath.join(self.root.path, folder))  # noqa: PTH208
         except (OSError, ValueError):
@@ -69,10 +70,6 @@ def to_text(data: bytes) -> str:
     return (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
 
 
-def is_remote(path: UPath) -> bool:
-    return path.protocol not in ("", "file", "local")
-
-
 def is_image_name(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
 
@@ -83,11 +80,6 @@ def without_suffix(path: str) -> str:
 
 def stem(path: str) -> str:
     return without_suffix(posixpath.basename(path))
-
-
-def folded(name: str) -> str:
-    """The name as Windows and macOS compare it: whatever the letter case and the encoding of accents."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def printable(name: str) -> str:

@@ -1,13 +1,11 @@
 """What was understood of a collection, after decoding every image."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+from mining.batching import in_threads
 from mining.collection.collection import Collection
 from mining.collection.decoding import UnreadableImage, decode
 from mining.collection.storage import read_image_bytes
@@ -28,9 +26,6 @@ class Inspection:
     skipped: list[dict[str, str]]
     notes: list[str]
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def inspect_collection(collection: Collection, progress: Callable[[int], None] | None = None) -> Inspection:
     """Decode every image. `progress` is called with the number of images finished since its last call."""
@@ -38,18 +33,17 @@ def inspect_collection(collection: Collection, progress: Callable[[int], None] |
     splits = {"fit": 0, "held_out": 0}
     without_category = 0
     skipped = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for batch in collection.images.select(["path", "categories", "split"]).to_batches(max_chunksize=512):
-            faults = pool.map(partial(_fault, collection.root), batch["path"].to_pylist())
-            for image, fault in zip(batch.to_pylist(), faults, strict=True):
-                if fault:
-                    skipped.append({"path": image["path"], "reason": fault})
-                else:
-                    categories.update(image["categories"])
-                    splits[image["split"]] += 1
-                    without_category += not image["categories"]
-                if progress:
-                    progress(1)
+    faults = in_threads(partial(_fault, collection.root), collection.images["path"].to_pylist())
+    batches = collection.images.select(["path", "categories", "split"]).to_batches(max_chunksize=512)
+    for image, fault in zip((row for batch in batches for row in batch.to_pylist()), faults, strict=True):
+        if fault:
+            skipped.append({"path": image["path"], "reason": fault})
+        else:
+            categories.update(image["categories"])
+            splits[image["split"]] += 1
+            without_category += not image["categories"]
+        if progress:
+            progress(1)
     return Inspection(
         format=collection.format,
         images=sum(splits.values()),

@@ -8,10 +8,11 @@ import pyarrow as pa
 from upath import UPath
 
 from mining.collection.collection import Collection, image_table
-from mining.collection.files import Source, is_remote, printable
+from mining.collection.files import Source, printable
 from mining.collection.formats import cifar, coco, cub, folders, table, voc, yolo
 from mining.collection.listing import Listing, SourceOptions
 from mining.errors import InputError
+from mining.storage import is_local
 
 # A reader returns None for a source that is not in its format. Any folder of images passes for the last one.
 _READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {
@@ -93,7 +94,7 @@ def _absolute(source: str | os.PathLike) -> UPath:
         location = UPath(source)
     except ValueError as error:
         raise InputError(f"Cannot read {source}: {error}") from error
-    if is_remote(location):
+    if not is_local(location):
         return location
     path = Path(location.path).expanduser()
     # A linked file keeps its own folder, because the paths in it are relative to that.

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse, stats
 from sklearn.svm import SVC
 
+from mining.batching import chunks
 from mining.collection import ImageFile
 from mining.digests import seed_for
 from mining.engine import Runner
@@ -77,10 +78,7 @@ def compare_bags(folds: Sequence[Fold], labels: np.ndarray, budget: int, runner:
     names = np.unique(labels).tolist()
     units = [fold.words[fold.training & (labels == name)] for fold in folds for name in names]
     mined = runner.map("mine folds", partial(_mine, budget), units, "tasks")
-    unions = [
-        merge_patterns([unit.patterns for unit in mined[start : start + len(names)]])[0]
-        for start in range(0, len(mined), len(names))
-    ]
+    unions = [merge_patterns([unit.patterns for unit in fold])[0] for fold in chunks(mined, len(names))]
     jobs = list(zip(folds, unions, strict=True))
     accuracy = np.array(runner.map("classify", partial(_accuracies, labels), jobs, "tasks", "folds"))
     n_ary, *binary = (paired_tests(*problem) for problem in accuracy.transpose(2, 1, 0))
@@ -164,8 +162,7 @@ def _word_counts(words: np.ndarray) -> np.ndarray:
 
 
 def _pattern_counts(patterns: Patterns, grids: np.ndarray) -> sparse.csr_array:
-    matcher, starts = Matcher(patterns), range(0, len(grids), _IMAGES_COUNTED_AT_ONCE)
-    batches = (grids[start : start + _IMAGES_COUNTED_AT_ONCE] for start in starts)
+    matcher, batches = Matcher(patterns), chunks(grids, _IMAGES_COUNTED_AT_ONCE)
     return sparse.vstack([sparse.csr_array(matcher.count(batch, threads=1)) for batch in batches])
 
 

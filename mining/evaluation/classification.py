@@ -9,7 +9,8 @@ import torch
 
 from mining.evaluation import metrics
 from mining.evaluation.classifiers import Family, linear, svm, tuned_decisions
-from mining.evaluation.context import Context, Images, with_threshold
+from mining.evaluation.context import Context
+from mining.evaluation.judging import class_truths, classifier_figures, lead_figures
 from mining.features.maps import Extractor, Features
 from mining.features.network import NetworkExtractor
 from mining.miners.model import Model
@@ -29,14 +30,13 @@ def classification(context: Context) -> dict[str, Any] | None:
         return None
     single = metrics.is_single_label(np.concatenate([fit_truth, truth]))
     with_pool5 = _is_convolutional(context.embedder.backbone.extractor())
-    work = partial(_vectors, with_threshold(context.category_model, np.inf), with_pool5)
+    work = partial(_vectors, context.category_model.with_threshold(np.inf), with_pool5)
     measured = [context.measure("score", work, images) for images in (context.fit, context.held_out)]
     scores, pooled, pool5s, means, bands = zip(*measured, strict=True)  # each of the fit and the held-out images
 
     def tune(name: str, family: Family, vectors: Sequence[np.ndarray]) -> np.ndarray:
         return tuned_decisions(f"tune {name}", family, vectors[0], fit_truth, vectors[1], single, context.runner)
 
-    # Cross-validation cannot judge whether the layout helps: the peaks flatter the images that they were mined from.
     with_layout = bool(means[0].size)
     ours = tune("patterns", linear, _weighted_alike(scores, means, bands) if with_layout else scores)
     decisions = {"linear_probe": tune("linear_probe", linear, pooled)}
@@ -71,18 +71,6 @@ def layout(maps: np.ndarray) -> list[np.ndarray]:
     return [pool((bands, 1)).flatten(1).numpy() for bands in (1, _BANDS)]
 
 
-def class_truths(categories: list[str], fit: Images, held_out: Images) -> list[np.ndarray]:
-    """Where no image has two of the categories, those that have none form one more class."""
-    labels = fit.categories + held_out.categories
-    truth = np.array([[name in own for name in categories] for own in labels], bool).reshape(
-        len(labels), len(categories)
-    )
-    outside = truth.sum(axis=1) == 0
-    if truth.sum(axis=1).max(initial=0) == 1 and outside[: len(fit)].any():
-        truth = np.column_stack([truth, outside])
-    return np.split(truth, [len(fit)])
-
-
 def _is_convolutional(extractor: Extractor) -> bool:
     if not isinstance(extractor, NetworkExtractor):
         return False
@@ -103,20 +91,3 @@ def _weighted_alike(*blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Joins blocks of columns, each scaled by its spread over the fit images."""
     scaled = [[side / max(float(block[0].std()), 1e-9) for side in block] for block in blocks]
     return [np.hstack(sides) for sides in zip(*scaled, strict=True)]
-
-
-def classifier_figures(truth: np.ndarray, decisions: np.ndarray, single: bool) -> dict[str, Any]:
-    if not single:
-        return {"mean_average_precision": float(metrics.mean_average_precision(truth, decisions))}
-    return {"accuracy": float(metrics.correct(truth, decisions).mean()), "macro_f1": metrics.macro_f1(truth, decisions)}
-
-
-def lead_figures(name: str, truth: np.ndarray, ours: np.ndarray, theirs: np.ndarray, single: bool) -> dict[str, float]:
-    """Of a classifier over a baseline, in accuracy or in mean average precision, with its paired 95% interval."""
-    if single:
-        right = metrics.correct(truth, ours), metrics.correct(truth, theirs)
-        lead, (low, high) = right[0].mean() - right[1].mean(), metrics.accuracy_difference_interval(*right)
-    else:
-        lead = metrics.mean_average_precision(truth, ours) - metrics.mean_average_precision(truth, theirs)
-        low, high = metrics.precision_difference_interval(truth, ours, theirs)
-    return {name: float(lead), "lead_low": low, "lead_high": high}

@@ -1,19 +1,21 @@
 """What a section of `evaluate` is given: one run, and bounded samples of its images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
 from mining.catalog.models import load_embedder, load_model
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
-from mining.engine import BATCH, Runner, chunks
+from mining.engine import Runner
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
-from mining.miners.base import take
 from mining.miners.model import Model
 from mining.settings import parse_options
 
@@ -63,6 +65,15 @@ class Images:
             [ids[i] for i in chosen], [files[i] for i in chosen], [categories[i] for i in chosen], self.sizes[chosen]
         )
 
+    def marks_in(self, marks: pa.Table) -> tuple[np.ndarray, pa.Table]:
+        """Of a source's boxes or keypoints, those in these images: the index of each one's image, and their rows."""
+        index = pc.index_in(marks["image_id"], pa.array(self.ids, pa.string()))
+        return index.drop_null().to_numpy(), marks.filter(index.is_valid())
+
+    def as_shares(self, boxes: pa.Table, image: np.ndarray) -> np.ndarray:
+        x, y, width, height = (boxes[name].to_numpy() for name in ("x", "y", "width", "height"))
+        return np.column_stack([x, y, x + width, y + height]) / np.tile(self.sizes[image], 2)
+
 
 @dataclass(frozen=True)
 class Context:
@@ -77,6 +88,14 @@ class Context:
         """The source, listed again: the catalog does not hold its boxes and keypoints."""
         options = parse_options(SourceOptions, self.run.settings.source, "source")
         return read_collection(self.run.row["source"], options)
+
+    @cached_property
+    def boxes(self) -> pa.Table:
+        return self.collection.boxes()
+
+    @cached_property
+    def keypoints(self) -> pa.Table:
+        return self.collection.keypoints()
 
     @cached_property
     def model(self) -> Model:
@@ -95,10 +114,7 @@ class Context:
     @cached_property
     def category_model(self) -> Model:
         """The patterns of `categories`, whether confirmed or not: that was decided on held-out images."""
-        model, patterns = self.model, self.model.patterns_of(self.categories)
-        return Model(
-            model.miner, model.shared, take(model.detectors, patterns), [model.categories[i] for i in patterns]
-        )
+        return self.model.subset(self.model.patterns_of(self.categories))
 
     @cached_property
     def fit(self) -> Images:
@@ -125,11 +141,6 @@ class Context:
         ]
         sizes = np.column_stack([found["width"].to_numpy(), found["height"].to_numpy()])
         return Images(found["image_id"].to_pylist(), files, found["categories"].to_pylist(), sizes)
-
-
-def with_threshold(model: Model, threshold: float) -> Model:
-    """At infinity `detect` spends no time on boxes, and at minus infinity it gives them all."""
-    return replace(model, detectors=model.detectors | {"threshold": np.full(len(model), threshold, np.float32)})
 
 
 def _measure_shard(embedder: Embedder, work: Measure, files: Sequence[ImageFile]) -> list[np.ndarray]:

@@ -23,14 +23,8 @@ from mining.progress import Progress
 Section = Callable[[Context], Mapping[str, Any] | None]
 
 
-def _quality(context: Context) -> Mapping[str, Any] | None:
-    if not context.run.row["categories"]:
-        return None
-    return pattern_quality(context.catalog, context.run, context.collection)
-
-
 SECTIONS: dict[str, Section] = {
-    "quality": _quality,
+    "quality": pattern_quality,
     "classification": classification,
     "frequency_rate": frequency_rate,
     "joint_softmax": joint_softmax,
@@ -51,7 +45,7 @@ def evaluate(
     progress: Progress | None = None,
 ) -> list[dict[str, Any]]:
     """For each of the catalog's newest runs: what it is, and the figures of each section that applies to it."""
-    opened = catalog if isinstance(catalog, Catalog) else Catalog.open(catalog)
+    opened = Catalog.open(catalog)
     sections = _sections([section] if isinstance(section, str) else section)
     runs = [run for run in opened.runs if method in (None, "all") or run.row["method"] == method_name(method)]
     if not runs:

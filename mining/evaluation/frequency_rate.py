@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from mining.batching import BATCH, chunks
 from mining.collection import ImageFile
-from mining.engine import BATCH, chunks
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
 from mining.features.backbone import Backbone

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from mining.evaluation.classification import classifier_figures
 from mining.evaluation.context import Context, Images
 from mining.evaluation.frequency_rate import MOST_INSTANCES, Instances, frozen_embedder, instance_rates
+from mining.evaluation.judging import classifier_figures
 from mining.evaluation.metrics import is_single_label
 from mining.features.embedder import Embedder
 from mining.features.maps import Features

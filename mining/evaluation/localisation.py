@@ -25,12 +25,11 @@ def corloc(context: Context) -> dict[str, Any] | None:
     objects = patterns_of_kind(context.model, "object")
     if not objects:
         return None
-    images, image, boxes = _annotated(context.held_out, context.collection.boxes().filter(~pc.field("ignore")))
+    images, image, boxes = _annotated(context.held_out, context.boxes.filter(~pc.field("ignore")))
     if not len(images):
         return None
     occurs, found = context.measure("locate", partial(located, context.model, objects[:1]), images)
-    x, y, width, height = (boxes[name].to_numpy() for name in ("x", "y", "width", "height"))
-    truth = np.column_stack([x, y, x + width, y + height]) / np.tile(images.sizes[image], 2)
+    truth = images.as_shares(boxes, image)
     overlaps = best_overlaps(found[:, 0] * occurs, truth, image)
     hits = overlaps >= LEAST_IOU
     low, high = wilson_interval(hits.sum(), np.array(len(hits)))
@@ -50,7 +49,7 @@ def keypoints(context: Context) -> dict[str, Any] | None:
     parts = patterns_of_kind(context.model, "part")
     if not parts:
         return None
-    images, image, points = _annotated(context.held_out, context.collection.keypoints())
+    images, image, points = _annotated(context.held_out, context.keypoints)
     if not len(images):
         return None
     occurs, boxes, maps = context.measure("map parts", partial(_located_with_maps, context.model, parts), images)
@@ -100,9 +99,9 @@ def _located_with_maps(model: Model, patterns: list[int], features: Features) ->
 
 def _annotated(images: Images, marks: pa.Table) -> tuple[Images, np.ndarray, pa.Table]:
     """Those of `images` that have marks, the index among them of each mark's image, and those marks."""
-    index = pc.index_in(marks["image_id"], pa.array(images.ids, pa.string()))
-    marked, image = np.unique(index.drop_null().to_numpy(), return_inverse=True)
-    return images.subset(marked), image, marks.filter(index.is_valid())
+    index, own = images.marks_in(marks)
+    marked, image = np.unique(index, return_inverse=True)
+    return images.subset(marked), image, own
 
 
 def _agreement(names: list[str], parts: np.ndarray) -> dict[str, float]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from mining.boxes import iou
 from mining.evaluation import segments
-from mining.evaluation.context import Context, Images, with_threshold
+from mining.evaluation.context import Context, Images
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
 from mining.miners.model import Model
@@ -30,8 +31,7 @@ class Objects(NamedTuple):
 
 def proposals(context: Context) -> dict[str, Any] | None:
     """No proposal knows an image's labels, and only the fixed boxes have seen any box: those of fit images."""
-    boxes = context.collection.boxes()
-    known, truth = (_objects(boxes, images, context.categories) for images in (context.fit, context.held_out))
+    known, truth = (_objects(context.boxes, images, context.categories) for images in (context.fit, context.held_out))
     if not (len(context.category_model) and len(truth.image) and len(context.fit)):
         return None
     annotated, image = np.unique(truth.image, return_inverse=True)
@@ -62,13 +62,10 @@ def fixed_boxes(boxes: np.ndarray) -> np.ndarray:
 
 
 def _objects(boxes: pa.Table, images: Images, categories: list[str]) -> Objects:
-    index = pa.table({"image_id": pa.array(images.ids, pa.string()), "image": np.arange(len(images))})
-    own = boxes.join(index, "image_id", join_type="inner").sort_by([(key, "ascending") for key in ("image", "x", "y")])
-    image, category = own["image"].to_numpy(), own["category"].to_numpy()
-    x, y, width, height = (own[name].to_numpy() for name in ("x", "y", "width", "height"))
-    box = np.column_stack([x, y, x + width, y + height]) / np.tile(images.sizes[image], 2)
-    kept = ~own["ignore"].to_numpy() & np.isin(category, categories)
-    return Objects(image[kept], category[kept], box[kept])
+    wanted = ~pc.field("ignore") & pc.field("category").isin(pa.array(categories, pa.string()))
+    image, own = images.marks_in(boxes.filter(wanted))
+    order = np.lexsort((own["y"], own["x"], image))
+    return Objects(image[order], own["category"].to_numpy()[order], images.as_shares(own, image)[order])
 
 
 def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndarray]:
@@ -79,7 +76,7 @@ def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndar
     groups = [list(group) for _, group in groupby(range(len(model)), model.categories.__getitem__)]
     heat, presence = (np.stack([of[:, group].mean(axis=1) for group in groups], axis=1) for of in (evidence, strength))
     tokens = unit_tokens(features.maps, mean).mT.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
-    own_boxes = with_threshold(model, -np.inf).detect(features).boxes
+    own_boxes = model.with_threshold(-np.inf).detect(features).boxes
 
     rows = []
     for image, image_tokens in enumerate(_resized(tokens, side)):

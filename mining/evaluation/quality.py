@@ -1,16 +1,14 @@
 """How good a run's best patterns are: held-out F1 and, where the source has boxes and keypoints, where they sit."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from mining.boxes import area, centres, iou
-from mining.catalog import Catalog
-from mining.catalog.layout import StoredRun
-from mining.collection import Collection
+from mining.evaluation.context import Context
 
 TOP = 5
 LARGEST_LOCAL_AREA = 0.25
@@ -39,13 +37,17 @@ class Found:
     median_area: float
 
 
-def pattern_quality(catalog: Catalog, run: StoredRun, collection: Collection) -> dict[str, float]:
+def pattern_quality(context: Context) -> dict[str, float] | None:
     """Means over each category's five best patterns that are confirmed, local and distinct."""
-    return judge(list(_confirmed(catalog, run)), run.row["categories"], collection.boxes(), collection.keypoints())
+    categories = context.run.row["categories"]
+    return judge(_confirmed(context), categories, context.boxes, context.keypoints) if categories else None
 
 
-def judge(ranked: list[Found], categories: list[str], boxes: pa.Table, keypoints: pa.Table) -> dict[str, float]:
-    usable = [local_and_distinct([found for found in ranked if found.category == name]) for name in categories]
+def judge(ranked: Iterable[Found], categories: list[str], boxes: pa.Table, keypoints: pa.Table) -> dict[str, float]:
+    by_category = defaultdict(list)
+    for found in ranked:
+        by_category[found.category].append(found)
+    usable = [local_and_distinct(by_category[name]) for name in categories]
     best = [found for patterns in usable for found in patterns[:TOP]]
     figures = {
         "f1": sum(found.f1 for found in best) / (TOP * len(categories)),
@@ -74,8 +76,8 @@ def _repeats(found: Found, better: Found) -> bool:
     return bool(same > len(found.boxes) / 2)
 
 
-def _confirmed(catalog: Catalog, run: StoredRun) -> Iterator[Found]:
-    for row in catalog.query(_OCCURRENCES, [run.run_id]).to_pylist():
+def _confirmed(context: Context) -> Iterator[Found]:
+    for row in context.catalog.query(_OCCURRENCES, [context.run.run_id]).to_pylist():
         boxes = np.array(row["boxes"])
         share = float(np.median(area(boxes) / row["image_areas"]))
         yield Found(row["pattern_id"], row["category"], row["f1"], dict(zip(row["images"], boxes, strict=True)), share)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from mining.batching import BATCH, chunks
 from mining.boxes import area
 from mining.catalog.publish import staging_folder
 from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
-from mining.engine import BATCH, chunks
-from mining.evaluation.classification import class_truths, classifier_figures, lead_figures
 from mining.evaluation.classifiers import svm, tuned_decisions
 from mining.evaluation.context import Context
+from mining.evaluation.judging import class_truths, classifier_figures, lead_figures
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
 from mining.features.embedder import Embedder, View

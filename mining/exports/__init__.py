@@ -1,7 +1,6 @@
 """`export`: a catalog's findings as files for other tools."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
+from mining.catalog.sql import IS_OWN, ONE_ROW_AN_IMAGE
 from mining.engine import Runner
 from mining.errors import InputError
 from mining.exports.coco import write_coco
@@ -17,18 +17,18 @@ from mining.exports.crops import write_crops
 from mining.exports.tables import write_matrix, write_occurrences
 from mining.outputs import local_path
 from mining.progress import Progress
+from mining.storage import Location
 
 FORMATS = ("coco", "csv", "crops", "matrix")
-Location = str | os.PathLike[str]
 
-_IMAGES = """
+_IMAGES = f"""
     SELECT i.*, if(is_reference, reference_root, root) AS root FROM all_images i JOIN all_runs USING (run_id)
     WHERE status = 'ok' AND ($references OR NOT is_reference) AND list_contains($runs, run_id)
-    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1 ORDER BY path, image_id
+    {ONE_ROW_AN_IMAGE} ORDER BY path, image_id
 """
-_OCCURRENCES = """
+_OCCURRENCES = f"""
     SELECT o.* FROM all_occurrences o JOIN chosen USING (pattern_id) JOIN exported USING (image_id)
-    WHERE $everywhere OR category IS NULL OR list_contains(categories, category)
+    WHERE $everywhere OR {IS_OWN}
 """
 
 

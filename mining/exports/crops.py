@@ -4,8 +4,9 @@ import os
 from functools import partial
 from pathlib import Path
 
+from mining.batching import in_threads
 from mining.catalog.findings import Findings, label
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out, in_threads
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.names import some

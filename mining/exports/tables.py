@@ -50,5 +50,7 @@ def write_matrix(
 
 @contextmanager
 def _csv_file(out: str | os.PathLike[str], columns: list[str]) -> Iterator[TextIO]:
-    with output_file(out, ",".join(columns).encode()) as file, file.open("w", encoding="utf-8", newline="") as stream:
+    """A file to which someone has added a column is theirs."""
+    header = "^" + ",".join(columns) + r"(,[0-9a-f]{12})*\r?\n"
+    with output_file(out, header.encode()) as file, file.open("w", encoding="utf-8", newline="") as stream:
         yield stream

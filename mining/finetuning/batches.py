@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mining.batching import chunks
 from mining.collection import ImageFile
 from mining.digests import seed_for
 from mining.features.embedder import Embedder, View
@@ -72,8 +73,7 @@ class Batches:
 
     def checks(self, rank: int, workers: int) -> list[list[int]]:
         """A worker's batches of validation images."""
-        own, size = self.validation[rank::workers], self.recipe.batch_size
-        return [own[start : start + size] for start in range(0, len(own), size)]
+        return chunks(self.validation[rank::workers], self.recipe.batch_size)
 
     def epoch(self, rank: int, workers: int, epoch: int) -> Iterator[Batch]:
         """A worker's part of each step, and then its checks."""

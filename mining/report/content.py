@@ -13,15 +13,16 @@ import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import Row
+from mining.catalog.sql import IS_OWN, ONE_ROW_AN_IMAGE
 
 MOST_FILES = 500  # listed for a pattern
 MOST_BOXES = 40  # drawn on an image
 
 _EXAMPLES = "SELECT * FROM examples SEMI JOIN chosen USING (pattern_id) ORDER BY pattern_id, score DESC, image_id"
-_IMAGES = """
+_IMAGES = f"""
     SELECT i.* FROM current_images i JOIN runs USING (run_id)
     WHERE status = 'ok' AND image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))
-    QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1
+    {ONE_ROW_AN_IMAGE}
 """
 # Materialised, or DuckDB may first join patterns to images by their run, which pairs each with all.
 _FOUND = "found AS MATERIALIZED (SELECT o.*, run_id, category FROM occurrences o JOIN chosen USING (pattern_id))"
@@ -30,13 +31,13 @@ _FILES = f"""
     SELECT pattern_id, count(*) OVER (PARTITION BY pattern_id) AS total, image_id, path, split, score,
         x / i.width AS left, y / i.height AS top, (x + o.width) / i.width AS right, (y + o.height) / i.height AS bottom
     FROM found o JOIN current_images i USING (run_id, image_id)
-    WHERE (category IS NULL AND NOT is_reference) OR list_contains(categories, category)
+    WHERE {IS_OWN}
     QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY score DESC, path) <= {MOST_FILES}
     ORDER BY pattern_id, score DESC, path
 """
 _BOXES = f"""
     SELECT image_id, count(*) OVER (PARTITION BY image_id) AS total, o.* EXCLUDE image_id,
-        category IS NULL OR list_contains(categories, category) AS own,
+        {IS_OWN} AS own,
         row_number() OVER (PARTITION BY image_id ORDER BY own DESC, category IS NOT NULL, rank, pattern_id) AS place
     FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
     QUALIFY place <= {MOST_BOXES} ORDER BY image_id, place

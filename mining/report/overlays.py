@@ -6,8 +6,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from mining.batching import in_threads
 from mining.catalog.findings import Findings, label
-from mining.catalog.pictures import Row, in_threads
+from mining.catalog.pictures import Row
 from mining.collection import decode, read_image_bytes
 from mining.errors import InputError
 from mining.outputs import check_folder, image_file_name, output_folder
@@ -18,19 +19,20 @@ MOST_DRAWN = 12
 _SIDE = 1024
 
 
-def check_overlays(out: str | os.PathLike[str]) -> Path:
+def check_overlays(out: str | os.PathLike[str], images: int) -> Path:
+    if is_png(out) and images > 1:
+        raise InputError(f"{images:,} images cannot be drawn into one PNG. Give --draw a folder.")
     return check_png(out) if is_png(out) else check_folder(out, "overlays")
 
 
 def write_overlays(findings: Findings, out: str | os.PathLike[str]) -> None:
     """A PNG file for one image, or else a folder with a JPEG for each image that has occurrences."""
-    if not is_png(out):
+    if is_png(out):
+        for image in findings.images.to_pylist():
+            save_png(_overlay(image, findings.table().to_pylist()), out)
+    else:
         with output_folder(out, "overlays") as folder:
             list(in_threads(partial(_write_overlay, folder), findings.by_image()))
-    elif len(findings.images) == 1:
-        save_png(_overlay(findings.images.to_pylist()[0], findings.table().to_pylist()), out)
-    else:
-        raise InputError(f"{len(findings.images):,} images cannot be drawn into one PNG. Give --draw a folder.")
 
 
 def _write_overlay(folder: Path, found: tuple[Row, list[dict]]) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from mining.batching import in_threads
 from mining.catalog import Catalog
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row
+from mining.catalog.sql import IS_OWN
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.progress import Progress
@@ -20,10 +22,11 @@ from mining.report.masks import pixel_masks
 MOST_EXAMPLES = 240
 _SIDE, _GAP, _HEADER, _CAPTION, _ACROSS = 200, 8, 72, 30, 6
 
-_BEST = """
-    SELECT o AS occurrence, i AS image FROM all_occurrences o JOIN all_images i USING (image_id)
+_BEST = f"""
+    SELECT o AS occurrence, i AS image FROM all_occurrences o JOIN all_images i USING (image_id),
+        (SELECT $category::TEXT AS category)
     WHERE pattern_id = $pattern AND run_id = $run
-    ORDER BY $category IS NULL OR list_contains(categories, $category) DESC, counted DESC, score DESC, path LIMIT $count
+    ORDER BY {IS_OWN} DESC, counted DESC, score DESC, path LIMIT $count
 """
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from mining.batching import in_threads
 from mining.catalog import Catalog
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row, in_threads
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.spreadsheet import write_csv
 from mining.collection import UnreadableImage
 from mining.digests import digest

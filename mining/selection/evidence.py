@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mining.batching import BATCH
 from mining.boxes import CRISP, area, centres, peak_boxes
-from mining.engine import BATCH
 from mining.features.maps import Features
 from mining.features.tokens import mean_token
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take

@@ -7,8 +7,9 @@ from itertools import chain
 
 import numpy as np
 
+from mining.batching import chunks
 from mining.collection import ImageFile, copy_sets
-from mining.engine import Runner, chunks
+from mining.engine import Runner
 from mining.errors import InputError
 from mining.features.embedder import Embedder, ImageFacts
 from mining.miners.base import Sample

@@ -12,7 +12,7 @@ from mining.features.embedder import Embedder
 from mining.finetuning.batches import Example
 from mining.finetuning.stored import stored_softmax
 from mining.finetuning.tuning import trunk_of, tune
-from mining.settings import Settings
+from mining.settings import FinetuneSettings, Settings
 from mining.stages.embedding import Samples, embed_samples
 from mining.stages.listing import Listing
 from mining.storage import write_table, write_whole
@@ -28,10 +28,10 @@ class TunedBackbone:
             write_whole(run_folder / file.name, file.read_bytes())
 
 
-def finetune(listing: Listing, settings: Settings, frozen: Embedder, folder: UPath, runner: Runner) -> TunedBackbone:
+def finetune(
+    listing: Listing, settings: Settings, recipe: FinetuneSettings, frozen: Embedder, folder: UPath, runner: Runner
+) -> TunedBackbone:
     """It learns from the samples that the miners get, so it never meets a held-out image either."""
-    recipe = settings.finetune
-    assert recipe is not None
     if len(listing.members) + (listing.other is not None) < 2:
         raise InputError(f"--finetune learns to tell categories apart, and {listing.collection.source} has too few.")
     trunk = trunk_of(frozen, recipe)

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+from mining.batching import BATCH, chunks
 from mining.catalog.schema import FACTS, HEAT
 from mining.collection import ImageFile
 from mining.digests import digest
-from mining.engine import BATCH, Runner, chunks
+from mining.engine import Runner
 from mining.features.embedder import Embedder, ImageFacts, current_hash
 from mining.features.maps import Features
 from mining.miners.base import Arrays, take

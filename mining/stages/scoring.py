@@ -67,7 +67,6 @@ def score(
         wide, statistics.recurrence_p(hits, images), statistics.fisher_p(hits, images, other_hits, others)
     )
     q_value = statistics.q_values(p_value)
-    stands_out = wide | (hits * others >= statistics.LEAST_RATE_RATIO * other_hits * images)
     figures = {
         "frequency": frequency,
         "frequency_low": low,
@@ -78,7 +77,7 @@ def score(
         "held_out_images": images.astype(np.int64),
         "other_images": others.astype(np.int64),
         "q_value": q_value,
-        "confirmed": (q_value <= statistics.FALSE_DISCOVERY_RATE) & stands_out,
+        "confirmed": statistics.confirmed(q_value, hits, images, other_hits * ~wide, others),
     }
     table = pa.Table.from_pylist(_described(run_id, method, fitted, pattern_ids), PATTERNS)
     for name, values in figures.items():

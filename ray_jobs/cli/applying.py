@@ -6,8 +6,10 @@ from typer import Argument, Option
 
 import mining
 from mining.errors import InputError
+from mining.importing import collector_paused
+from mining.settings import parse_options
 from ray_jobs.cli import choices, options
-from ray_jobs.cli.output import print_json, print_table
+from ray_jobs.cli.output import check_one_form, print_json, print_table
 
 _COLUMNS_FOR_PEOPLE = ["path", "pattern_id", "category", "rank", "confirmed", "score", "x", "y", "width", "height"]
 
@@ -31,6 +33,7 @@ def match(
     path_column: options.PathColumn = None,
 ) -> None:
     """Find a catalog's patterns in an image or a collection."""
+    from mining.collection import SourceOptions, read_collection
     from mining.engine import Runner
     from mining.exports.coco import check_coco_file, write_coco
     from mining.progress import ConsoleProgress
@@ -39,19 +42,23 @@ def match(
 
     opened = mining.Catalog.open(catalog)
     patterns = opened.patterns(category, method, top, not confirmed, pattern or ())
-    outputs = [(coco, check_coco_file, write_coco), (draw, check_overlays, write_overlays)]
-    for out, check, _ in outputs:
-        if out:
-            check(out)  # before a scan that may take hours
+    stated = {"format": source_format, "path_column": path_column}
+    collection = read_collection(source, parse_options(SourceOptions, stated, "source"))
+    check_one_form(as_json, as_csv)  # all before a scan that may take hours
+    if coco:
+        check_coco_file(coco)
+    if draw:
+        check_overlays(draw, len(collection.images))
 
-    from mining.applying.matching import find_in  # imports torch
+    with collector_paused():
+        from mining.applying.matching import find_in  # imports torch
 
     with open_engine(engine, address) as chosen:
-        stated = {"format": source_format, "path_column": path_column}
-        findings = find_in(opened, patterns, source, weights, stated, Runner(chosen, ConsoleProgress()))
-    for out, _, write in outputs:
-        if out:
-            write(findings, out)
+        findings = find_in(opened, patterns, collection, weights, Runner(chosen, ConsoleProgress()))
+    if coco:
+        write_coco(findings, coco)
+    if draw:
+        write_overlays(findings, draw)
     if as_json or as_csv:
         print_table(findings.table(), as_json, as_csv)
     elif coco or draw:

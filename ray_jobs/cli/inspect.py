@@ -24,7 +24,7 @@ def inspect(
     with ConsoleProgress().stage("decode", len(collection.images), "images") as advance:
         found = inspect_collection(collection, advance)
     if as_json:
-        print_json(found.as_json())
+        print_json(found)
         return
     lines = [
         f"Format: {found.format}",

@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def print_table(table: "pa.Table", as_json: bool = False, as_csv: bool = False) -> None:
+def check_one_form(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
+
+
+def print_table(table: "pa.Table", as_json: bool = False, as_csv: bool = False) -> None:
+    check_one_form(as_json, as_csv)
     if as_json:
         _print_json_rows(table)
     elif as_csv:

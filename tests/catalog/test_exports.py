@@ -140,3 +140,21 @@ def test_images_are_found_after_a_move_and_never_mistaken(aquarium, tmp_path):
     with pytest.raises(InputError, match=r"changed since.*--images"):
         crops()
     assert crops(images=tmp_path / "renamed") == together
+
+
+@pytest.mark.parametrize("format", ["csv", "matrix"])
+def test_a_table_to_which_someone_added_a_column_is_kept(format, mined, tmp_path):
+    file = mining.export(mined(), format, tmp_path / "table.csv")
+    file.write_text(edited := file.read_text().replace("\n", ",my notes\n"))
+    with pytest.raises(InputError, match="holds something else"):
+        mining.export(mined(), format, file)
+    assert file.read_text() == edited
+
+
+def test_crops_of_a_collection_wide_pattern_leave_out_the_reference(aquarium, tmp_path):
+    source, reference = aquarium.folder / "eyespot", aquarium.folder / "starred"
+    catalog = mining.mine(source, tmp_path / "catalog", method="upm", against=reference)
+    own = catalog.query("SELECT image_id FROM images WHERE NOT is_reference")[0].to_pylist()
+    crops = list(mining.export(catalog, "crops", tmp_path / "crops", top=1).rglob("*.jpg"))
+    assert crops
+    assert all(any(image in crop.name for image in own) for crop in crops)

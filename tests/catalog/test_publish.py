@@ -116,3 +116,8 @@ def test_a_missing_file_and_a_newer_format_are_named(copied):
     (copied / "fieldmark.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         Catalog.open(copied)
+
+
+def test_a_file_uri_is_a_local_path(mined, tmp_path):
+    mining.merge([mined()], (tmp_path / "new/catalog").as_uri())
+    assert mining.Catalog.open(tmp_path / "new/catalog").patterns() == mined().patterns()

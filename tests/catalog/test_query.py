@@ -169,3 +169,11 @@ def test_links_join_the_methods_that_box_the_same_place(mined, aquarium, tmp_pat
     one, other = next(pair for pair in sorted(expected) if all(patterns[key]["confirmed"] for key in pair))
     page = mining.write_report(catalog, tmp_path / "report").parent / f"patterns/{digest(one)}.html"
     assert f"patterns/{digest(other)}.html" in page.read_text(encoding="utf-8")
+
+
+def test_columns_of_one_name_are_both_in_the_json(mined, fieldmark):
+    joined = "FROM occurrences o JOIN images i USING (image_id) ORDER BY score DESC, pattern_id, image_id"
+    rows = json.loads(fieldmark("query", mined().location, f"SELECT * {joined}", "--json"))
+    named = mined().query(f"SELECT o.width AS box, i.width AS image {joined}")
+    assert [row["width"] for row in rows] == pytest.approx(named["box"].to_pylist())
+    assert [row["width_1"] for row in rows] == named["image"].to_pylist()

@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 
 import numpy as np
@@ -53,6 +54,12 @@ def test_coco_with_a_file_for_each_split(tree, column, file, folder):
     root = tree(train, val, files={file.format(split): coco() for split in ("train", "val")})
     assert column(read_collection(root), "split") == {train: "fit", val: "held_out"}
     assert inspect_collection(read_collection(root / file.format("val"))).categories == {"train": 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1252"])
+def test_coco_as_editors_save_it(tree, column, encoding):
+    text = json.dumps(coco() | {"categories": [{"id": 9, "name": "café"}]}, ensure_ascii=False)
+    assert column(read_collection(tree("1.jpg", files={"boxes.json": text.encode(encoding)}))) == {"1.jpg": ["café"]}
 
 
 def test_coco_as_python_writes_it_with_nan(tree):
@@ -115,9 +122,13 @@ def test_voc_devkit(tree, column):
     assert boxes_of(collection) == [("person", 4, 2, 10, 8, False), ("dog", 4, 2, 10, 8, True)]
 
 
-def test_voc_files_beside_their_images(tree, column):
-    root = tree("train/1.jpg", "valid/1.jpg", files={"train/1.xml": voc("a"), "valid/1.xml": voc("b")})
-    assert column(read_collection(root)) == {"train/1.jpg": ["a"], "valid/1.jpg": ["b"]}
+@pytest.mark.parametrize(
+    ("image", "label"),
+    [("{}/1.jpg", "{}/1.xml"), ("{}/images/1.jpg", "{}/labels/1.xml"), ("Data/{}/1.jpg", "Annotations/{}/1.xml")],
+)
+def test_voc_files_of_one_name_go_with_their_own_images(tree, column, image, label):
+    root = tree(*map(image.format, "abc"), files={label.format(video): voc(video) for video in "abc"})
+    assert column(read_collection(root)) == {image.format(video): [video] for video in "abc"}
 
 
 @pytest.mark.parametrize(

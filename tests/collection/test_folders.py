@@ -99,7 +99,7 @@ def test_inspection_counts_readable_images_and_names_the_rest(tree):
     root = tree(*(f"cat/{number}.jpg" for number in range(12)), "dog/1.jpg", files={"dog/2.jpg": "", "dog/3.nef": ""})
     (root / "dog/4.jpg").symlink_to("gone")
     steps = []
-    found = inspect_collection(read_collection(root), steps.append).as_json()
+    found = vars(inspect_collection(read_collection(root), steps.append))
     assert (found["images"], found["categories"], found["tiny_categories"]) == (13, {"cat": 12, "dog": 1}, ["dog"])
     assert found["skipped"] == [
         {"path": "dog/2.jpg", "reason": "empty file"},

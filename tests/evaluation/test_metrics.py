@@ -15,7 +15,8 @@ from torchvision.ops import box_iou
 
 from mining.engine import Runner
 from mining.evaluation import classifiers, metrics, proposals, segments
-from mining.evaluation.classification import classifier_figures, layout, pool5
+from mining.evaluation.classification import layout, pool5
+from mining.evaluation.judging import classifier_figures
 from mining.evaluation.localisation import best_overlaps, strongest_parts
 from mining.evaluation.streams import crop_boxes
 

@@ -1,6 +1,5 @@
 """COCO JSON: one annotation file, or one for each split."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import cast
 
 import msgspec
 
-from mining.collection.files import Source, is_image_name, stem, without_suffix
+from mining.collection.files import Source, is_image_name, stem, to_text, without_suffix
 from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file, tidy_name
 from mining.collection.locating import locate
 
@@ -92,18 +91,15 @@ def _annotation_files(source: Source) -> list[str]:
 
 
 def _holds_labels(source: Source, name: str) -> bool:
-    start = source.read_bytes(name, 2**20)
-    text = start.decode(json.detect_encoding(start), "ignore")
+    text = to_text(source.read_bytes(name, 2**20))
     if _OWN_EXPORT.search(text) and not source.named:  # Mined boxes saved among the images are not their labels.
         return False
     return bool(_COCO_KEY.search(text)) and ('"file_name"' in text or '"category_id"' in text)
 
 
 def _parse(source: Source, name: str) -> _Content:
-    data = source.read_bytes(name)
+    data = source.read_text(name)
     try:
-        encoding = json.detect_encoding(data)
-        data = data if encoding == "utf-8" else codecs.decode(data, encoding).encode()
         try:
             return _DECODER.decode(data)
         except msgspec.ValidationError:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from mining.collection.files import Source, folded
+from mining.collection.files import Source
 from mining.collection.formats.cells import SUFFIXES, CellReader, open_table
 from mining.collection.listing import (
     Listing,
@@ -18,6 +18,7 @@ from mining.collection.listing import (
 )
 from mining.collection.locating import locate
 from mining.errors import InputError
+from mining.names import folded
 
 NO_COLUMN = "none"
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from xml.etree import ElementTree
 
-from mining.collection.files import Source, folded, stem
+from mining.collection.files import Source, stem
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
+from mining.names import folded
 
 
 def read(source: Source, options: SourceOptions) -> Listing | None:
@@ -22,16 +23,24 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
 
 def _files_by_image(source: Source) -> dict[str, str]:
     names = source.candidates(".xml")
-    images = defaultdict(list)
+    images: dict[tuple[str, str], list[str]] = defaultdict(list)  # by stem, and by that with each folder's name
     for image in source.images if names else []:
-        if not any(folder.startswith("Segmentation") for folder in image.split("/")[:-1]):  # Masks, not photos.
-            images[folded(stem(image))].append(image)
+        if not any(folder.startswith("Segmentation") for folder in _folders(image)):  # Masks, not photos.
+            for folder in "", *_folders(image):
+                images[folded(stem(image)), folder].append(image)
     files = {}
     for name in names:
-        if namesakes := images.get(folded(stem(name))):
-            folders = set(name.split("/")[:-1])
-            files[min(namesakes, key=lambda image: len(folders ^ set(image.split("/")[:-1])))] = name
+        # The frames of every video may be numbered alike, so only those in the rarest shared folder are compared.
+        folders = _folders(name)
+        groups = [group for folder in ("", *sorted(folders)) if (group := images.get((folded(stem(name)), folder)))]
+        if groups:
+            rarest = min(groups, key=len)
+            files[min(rarest, key=lambda image: len(folders ^ _folders(image)))] = name
     return files
+
+
+def _folders(path: str) -> set[str]:
+    return set(path.split("/")[:-1])
 
 
 def _rows(source: Source, files: dict[str, str]) -> Iterator[Row]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from mining.engine import BATCH
+from mining.batching import BATCH
 from mining.errors import InputError
 from mining.features.maps import Features
 from mining.features.onednn import dots
