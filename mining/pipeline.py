@@ -63,7 +63,7 @@ def run_job(
             return [], failures
         scanned = scan(listing, models, settings.sample.panel, embedder, staging / "hits", checkpoints, runner)
         record = Record(listing, scanned, counted_images(listing, scanned), settings, embedder.backbone)
-        embedder.cache.make_room()
+        embedder.cache.trim()
         watch.lap("scan")
 
         run_ids = {method: record.run_id(method, fitted[method]) for method in models}

@@ -57,7 +57,7 @@ def find_in(
         ids = [patterns["pattern_id"].take(hits["pattern"]), collection.images["image_id"].take(hits["row"])]
         occurrences.append(pa.table(ids + hits.select(OCCURRENCES.names[2:]).columns, schema=OCCURRENCES))
         images = pa.table(collection.images.columns + facts.columns, collection.images.column_names + FACTS.names)
-        group.embedder.cache.make_room()
+        group.embedder.cache.trim()
 
     if not len(patterns):
         runner.progress.note("The catalog has no such patterns, so there was nothing to look for.")

@@ -19,10 +19,11 @@ from mining.evaluation.intersection import intersection_kernel
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.grids import Matcher, Patterns, merge_patterns
+from mining.grids.holes import hollowed
 from mining.miners.base import Arrays
 from mining.miners.grima import Grima
 from mining.miners.grima.folds import mine_fold, outside_fold
-from mining.miners.grima.words import fit_vocabulary, quantise, word_grids
+from mining.miners.grima.words import fit_vocabulary, quantise
 
 FOLDS = 10
 MOST_CLASSES = 30
@@ -139,7 +140,7 @@ def _words(vocabularies: list[Arrays], features: Features) -> list[np.ndarray]:
 
 
 def _mine(budget: int, words: np.ndarray) -> _Mined:
-    mined = mine_fold(word_grids(words), budget)
+    mined = mine_fold(hollowed(words), budget)
     return _Mined(mined.patterns, mined.support / len(words), mined.complete)
 
 
@@ -147,7 +148,7 @@ def _accuracies(labels: np.ndarray, job: tuple[Fold, Patterns]) -> list[list[flo
     """For each bag: the n-ary accuracy, then each class's binary one."""
     fold, patterns = job
     words = intersection_kernel(sparse.csr_array(_word_counts(fold.words)))
-    grids = intersection_kernel(_pattern_counts(patterns, word_grids(fold.words)))
+    grids = intersection_kernel(_pattern_counts(patterns, hollowed(fold.words)))
     problems = [labels, *(labels == name for name in np.unique(labels))]
     accuracies = []
     for kernel in words, (words + grids) / 2:

@@ -16,6 +16,9 @@ DEFAULT_GIGABYTES = 10.0
 _SUFFIX = ".features"
 _CHECKS_PER_BUDGET = 20
 _CHECKS_A_WRITER = 5  # each lists the whole cache; between them, all writers together add a fifth of the budget
+_SAMPLED_FOLDERS = 8  # of 256, among which keys fall at random
+_FEWEST_SAMPLED = 100
+_CLEARLY_UNDER = 0.7  # of the budget
 
 
 @dataclass
@@ -74,6 +77,13 @@ class FeatureCache:
         if not usage.full:
             with contextlib.suppress(OSError):  # a full disk costs time later, not this job
                 write_whole(self._path(key), data)
+
+    def trim(self) -> None:
+        """After a job. Listing a large cache takes seconds, so a few of its folders are asked first."""
+        folders = [f"{self.folder.path}/{number:02x}" for number in range(_SAMPLED_FOLDERS)]
+        sizes = [entry["size"] for folder in folders for entry in self.folder.fs.find(folder, detail=True).values()]
+        if len(sizes) < _FEWEST_SAMPLED or sum(sizes) * 256 / _SAMPLED_FOLDERS > _CLEARLY_UNDER * self.budget_bytes:
+            self.make_room()
 
     def make_room(self, wanted_bytes: int = 0) -> bool:
         """Evict until `wanted_bytes` fit in the budget, and say whether they do."""

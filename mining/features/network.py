@@ -12,7 +12,7 @@ from torch import nn
 from mining.errors import InputError
 from mining.features.device import best_device, inference_dtype
 from mining.features.maps import Features
-from mining.features.onednn import pack_linear_layers
+from mining.features.onednn import pack_linear_layers, unfuse_attention
 from mining.features.weights import TORCHVISION_PREFIX
 from mining.settings import BackboneSettings
 
@@ -79,6 +79,7 @@ class NetworkExtractor:
         network.model.to(dtype=inference_dtype(), memory_format=torch.channels_last)
         if best_device().type == "cpu":
             pack_linear_layers(network.model)
+            unfuse_attention(network.model)
         # On a CPU each core embeds its own batches, and small ones stay in that core's cache.
         self.batch_size = 64 if best_device().type == "cuda" else 4
 

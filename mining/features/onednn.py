@@ -1,11 +1,14 @@
-"""Matrix products through oneDNN, as torch's own compiler makes them. Its default, MKL, is half as fast on AMD."""
+"""Matrix products through oneDNN, as torch's own compiler makes them. Its default, MKL, is slower on AMD."""
 
 from functools import cached_property
 
 import torch
 from torch import nn
 
+from mining.features.device import inference_dtype
+
 _USUAL_ROWS = 1024  # a hint for the layout; any number of rows works
+_MOST_UNFUSED_PATCHES = 600  # above this, the scores of all pairs no longer stay in the cache
 _AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -39,3 +42,13 @@ def pack_linear_layers(model: nn.Module) -> None:
         for layer in model.modules():
             if type(layer) is nn.Linear:
                 layer.forward = _PackedForward(layer)  # type: ignore[assignment]
+
+
+def unfuse_attention(model: nn.Module) -> None:
+    """Without AMX, torch's fused attention is no faster in bfloat16 than in float32. Plain products are."""
+    patches = getattr(getattr(model, "patch_embed", None), "num_patches", None)
+    few = patches is not None and patches <= _MOST_UNFUSED_PATCHES
+    if few and inference_dtype() == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
+        for layer in model.modules():
+            if hasattr(layer, "fused_attn"):
+                layer.fused_attn = False  # type: ignore[assignment]

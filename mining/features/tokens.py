@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from mining.features.device import best_device
+from mining.batching import BATCH
+from mining.features.device import best_device, inference_dtype
 from mining.features.onednn import dots
 
 _DAMPED_DIRECTIONS = 96
@@ -53,10 +54,28 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
     return torch.tensor(array, device=best_device())
 
 
+def rough(tokens: torch.Tensor) -> torch.Tensor:
+    """In the backbone's precision: where two digits of a cosine will do, it halves both the work and the memory."""
+    return tokens.to(inference_dtype())
+
+
+def response_maps(probes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """[images, probes, places]"""
+    return dots(tokens, probes).mT.contiguous()
+
+
+def peak_responses(probes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Each probe's peak in each image, [images, probes]. The tokens may be `rough`, here and in `best_matches`."""
+    cast, images = probes.to(tokens.dtype), max(_TOKENS_AT_ONCE // tokens.shape[1], 1)
+    parts = tokens.split(images if tokens.is_cpu else BATCH)
+    return torch.cat([dots(part, cast).amax(dim=1) for part in parts]).to(probes.dtype)
+
+
 def best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Each probe's peak in each image, [images, probes], and the token there."""
-    peaks, places = dots(tokens, probes).max(dim=1)
-    return peaks, tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
+    peaks, places = dots(tokens, probes.to(tokens.dtype)).max(dim=1)
+    matches = tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
+    return peaks.to(probes.dtype), matches.to(probes.dtype)
 
 
 def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generator, rounds: int = 6) -> torch.Tensor:
@@ -66,7 +85,9 @@ def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generat
 
 def refined_centres(tokens: torch.Tensor, centres: torch.Tensor, rounds: int) -> torch.Tensor:
     """Rounds of spherical k-means from the given centres."""
+    parts = rough(tokens).split(2 * _TOKENS_AT_ONCE if tokens.is_cpu else len(tokens))
     for _ in range(rounds):
-        nearest = dots(tokens, centres).argmax(dim=1)
+        cast = rough(centres)
+        nearest = torch.cat([dots(part, cast).max(dim=1).indices for part in parts])
         centres = torch.nn.functional.normalize((1e-3 * centres).index_put_((nearest,), tokens, accumulate=True), dim=1)
     return centres

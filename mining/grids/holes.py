@@ -8,9 +8,13 @@ from mining.grids.inputs import HOLE, checked_grid
 
 def cut_holes(labels: ArrayLike) -> np.ndarray:
     """A copy of a grid with a hole wherever all eight neighbours share a node's label. The border is never cut."""
-    grid = checked_grid(labels, "The grid").labels
-    uniform_across = (grid[:, :-2] == grid[:, 1:-1]) & (grid[:, 1:-1] == grid[:, 2:])
-    uniform_down = (grid[:-2] == grid[1:-1]) & (grid[1:-1] == grid[2:])
-    cut = grid.copy()
-    cut[1:-1, 1:-1][uniform_across[:-2] & uniform_across[1:-1] & uniform_across[2:] & uniform_down[:, 1:-1]] = HOLE
+    return hollowed(checked_grid(labels, "The grid").labels)
+
+
+def hollowed(grids: np.ndarray) -> np.ndarray:
+    """The same for [..., rows, columns] of labels that need no check."""
+    across = (grids[..., :-2] == grids[..., 1:-1]) & (grids[..., 1:-1] == grids[..., 2:])
+    down = (grids[..., :-2, :] == grids[..., 1:-1, :]) & (grids[..., 1:-1, :] == grids[..., 2:, :])
+    cut = grids.astype(np.int32)
+    cut[..., 1:-1, 1:-1][across[..., :-2, :] & across[..., 1:-1, :] & across[..., 2:, :] & down[..., 1:-1]] = HOLE
     return cut

@@ -1,6 +1,5 @@
 """What a method must provide, and what the pipeline lends it."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,19 +12,17 @@ from mining.boxes import HALF_HEIGHT, peak_boxes
 from mining.collection import ImageFile
 from mining.engine import Placement
 from mining.features.embedder import Embedder
-from mining.features.maps import Features
+from mining.features.maps import Arrays as Arrays
+from mining.features.maps import Derived, Features
 from mining.settings import Options
 
 if TYPE_CHECKING:
     from mining.features.network import Network
 
-Arrays = dict[str, np.ndarray]
 # Candidates that were trained on the task's images flatter them. Under this name they may bring the scores that those
 # images would have had if left out: [patterns, own images and then reference images]. It is not stored.
 UNSEEN_SCORES = "unseen_scores"
-Derived = TypeVar("Derived")
 MinerOptions = TypeVar("MinerOptions", bound=Options)
-_deriving = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,17 +51,9 @@ class Sample:
     def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
         """`derive(maps, shared)` for some images, and which of them are this sample's. Not to be changed in place.
 
-        The categories of a method share one reference, so a worker derives it once for all of them.
+        The categories of a method share one reference. This gives all of it, and so copies nothing.
         """
-        with _deriving:
-            if derive not in self._derivations:
-                self._derivations[derive] = derive(self.features.maps, shared)
-        return self._derivations[derive], list(range(len(self)))
-
-    @cached_property
-    def _derivations(self) -> dict[Callable[..., Any], Any]:
-        """A sample serves one method, so `shared` does not vary."""
-        return {}
+        return self.features.derived(derive, shared), list(range(len(self)))
 
 
 @dataclass(frozen=True)

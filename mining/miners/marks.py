@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import normalize
 
-from mining.features.device import inference_dtype
-from mining.features.onednn import dots
-from mining.features.tokens import best_matches
+from mining.features.tokens import best_matches, peak_responses, rough
 from mining.thresholds import FEWEST_MARKED, LARGEST_MARKED_SHARE, MARK_RATE_RATIO
 
 _TOKEN_SEEDS = 1536  # a logo of four cells in a fifth of the images gets five of them
@@ -39,20 +37,20 @@ def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor,
     tokens = own[:_SCREENED_IMAGES].flatten(0, 1)
     # A mark may be too small for a cluster of its own, so single tokens are tried too.
     seeds = torch.cat([probes, tokens[random.permutation(len(tokens))[:_TOKEN_SEEDS]]])
-    rough = seeds.to(inference_dtype())
-    screened = torch.stack([dots(image, rough).amax(dim=0) for image in own[:_SCREENED_IMAGES].to(rough.dtype)])
-    seeds = seeds[_shortlist(screened.float())]
+    seeds = seeds[_shortlist(peak_responses(seeds, rough(own[:_SCREENED_IMAGES])))]
     best, peaks = best_matches(seeds, own)
     for _ in range(_ROUNDS):
         members = best > _widest_gaps(best)[1]
-        matches = peaks * members[..., None]
-        seeds = normalize(matches.sum(dim=0), dim=1)
+        matches = peaks.mul_(members[..., None])
+        sums = matches.sum(dim=0)
+        seeds, along = normalize(sums, dim=1), torch.linalg.vecdot(matches, sums)
         best, peaks = best_matches(seeds, own)
         # Any few tokens are close to their own mean, so each member is scored by the mean of the others.
-        best = torch.where(members, cosine_similarity(matches, matches.sum(dim=0) - matches, dim=2), best)
+        others_length = (sums.square().sum(dim=1) - 2 * along + 1).clamp_min(1e-4).sqrt()
+        best = torch.where(members, (along - 1) / others_length, best)
 
     gaps, bars = _widest_gaps(best)
-    inside, outside = ((scores > bars).float().mean(dim=0) for scores in (best, dots(reference, seeds).amax(dim=1)))
+    inside, outside = ((scores > bars).float().mean(dim=0) for scores in (best, peak_responses(seeds, reference)))
     gaps *= inside >= MARK_RATE_RATIO * outside
     cells = own.new_zeros(own.shape[:2], dtype=torch.bool)
     weights: list[torch.Tensor] = []
@@ -64,7 +62,7 @@ def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor,
             cells |= extent
             weights.append(normalize(own[extent].mean(dim=0), dim=0))
     found = torch.stack(weights) if weights else seeds[:0]
-    return Marks(found, _widest_gaps((own @ found.T).amax(dim=1))[1], cells)
+    return Marks(found, _widest_gaps(peak_responses(found, own))[1], cells)
 
 
 def _shortlist(best: torch.Tensor) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mining.batching import BATCH
+from mining.batching import BATCH, chunks
 from mining.boxes import CRISP, area, centres, peak_boxes
 from mining.features.maps import Features
 from mining.features.tokens import mean_token
@@ -17,6 +17,7 @@ _IMAGES_FOR_MAPS = 32
 # Levels at which a box is cut, from a map's median to its peak.
 _TIGHT, WIDE = 0.6, 0.35
 _LEVEL_STEP = 0.1
+_LEAST_LEFT = 0.5  # of a box, by the crisp cut; less means that it has broken a stamp of several cells into pieces
 _WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
 _STAMP_COSINE = 0.85  # printed marks are near 0.95, and the most regular natural parts near 0.8
 _NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
@@ -63,7 +64,11 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
     sameness = _sameness(task.own.features, own.boxes, scores >= thresholds)
     evidence = Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, sameness, focus)
     if evidence.is_crisp.any():
+        before = np.maximum(area(evidence.boxes), 1e-12)
         recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), CRISP)
+        left = np.ma.median(np.ma.array(area(evidence.boxes) / before, mask=~evidence.occurs), axis=0).filled(1)
+        if (broken := (left < _LEAST_LEFT) & ~is_mark).any():
+            recut(miner, task, detectors, evidence, np.flatnonzero(broken), _TIGHT)
     return evidence
 
 
@@ -115,6 +120,5 @@ def peak_focus(maps: np.ndarray) -> np.ndarray:
 
 def _detect(miner: Miner[Any], task: Task, detectors: Arrays, features: Features) -> Detections:
     """In batches, which bounds the memory of the response maps."""
-    starts = range(0, len(features), 4 * BATCH)
-    parts = [miner.detect(task.shared, detectors, features[start : start + 4 * BATCH]) for start in starts]
+    parts = [miner.detect(task.shared, detectors, batch) for batch in chunks(features, 4 * BATCH)]
     return Detections(np.concatenate([part.scores for part in parts]), np.concatenate([part.boxes for part in parts]))

@@ -1,8 +1,9 @@
 """Stage 3: miners turn the samples into detectors. They never see a `held_out` image."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from mining.digests import digest, seed_for
 from mining.engine import Runner
 from mining.errors import Failure
-from mining.features.maps import Features
-from mining.miners.base import Arrays, Derived, Miner, Sample, Task, Unit, concatenate, pattern_count
+from mining.features.maps import Derived, Features
+from mining.miners.base import Arrays, Miner, Sample, Task, Unit, concatenate, pattern_count
 from mining.miners.model import Model
 from mining.selection import Selection, select
 from mining.stages.embedding import Samples
 from mining.stages.resuming import Checkpoints, Piece, arrays_digest
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,18 @@ class _Part(Sample):
 
     @cached_property
     def features(self) -> Features:
-        return self.whole.features[self.images]
+        return self._all[self.images]
 
     def subset(self, images: Iterable[int]) -> Sample:
         return _Part.of(self.whole, [self.images[image] for image in images])
 
     def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
-        return self.whole.derived(derive, shared)[0], self.images
+        return self._all.derived(derive, shared), self.images
+
+    @property
+    def _all(self) -> Features:
+        with _loading:
+            return self.whole.features
 
 
 @dataclass(frozen=True)
@@ -68,22 +76,27 @@ class _Bench:
     reference: Sample
     seed: int
     checkpoints: Checkpoints
+    _latest: dict[str | None, Sample] = field(default_factory=dict)
 
     def fit_unit(self, job: _Job) -> Arrays:
-        return self._resumed("unit", job, lambda: (self.miner.fit(self._task(job)), None))[0]
+        """A category's units start one after another, and share its features."""
+        own = self._latest.get(job.unit.category) or replace(job.own)
+        self._latest.clear()
+        self._latest[job.unit.category] = own
+        return self._resumed("unit", job, lambda: (self.miner.fit(self._task(job, own)), None))[0]
 
     def finish(self, job: _Job) -> Selection:
         return Selection(*self._resumed("category", job, partial(self._select, job)))
 
     def _select(self, job: _Job) -> Piece:
-        task = self._task(job)
+        task = self._task(job, replace(job.own))  # a fresh sample, whose features are freed with the task
         candidates = self.miner.combine(task, list(job.parts) or [self.miner.fit(task)])
         if self.miner.collection_wide:
             return candidates, [{} for _ in range(pattern_count(candidates))]
         chosen = select(self.miner, task, candidates)
         return chosen.detectors, chosen.findings
 
-    def _task(self, job: _Job) -> Task:
+    def _task(self, job: _Job, own: Sample) -> Task:
         unit = job.unit
         outside = [
             image
@@ -92,8 +105,7 @@ class _Bench:
         ]
         reference = _Part.of(self.reference, outside)
         seed = seed_for(self.seed, self.method, unit.category, unit.fold)
-        # A fresh `own`, so that the features that it loads are freed with the task.
-        return Task(unit, replace(job.own), reference, job.share, self.shared, seed)
+        return Task(unit, own, reference, job.share, self.shared, seed)
 
     def _resumed(self, step: str, job: _Job, make: Callable[[], Piece]) -> Piece:
         return self.checkpoints.also_from(step, job.unit.category, job.unit.fold, job.share, _key(job.own)).piece(make)

@@ -1,7 +1,7 @@
 """Stage 4: every image meets its detectors. Workers write what they find; only facts about images come back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -97,7 +97,8 @@ def find_hits(
             readable = [row for row in needed if facts[row.row].status == "ok"]
             sizes = np.array([(facts[row.row].width, facts[row.row].height) for row in readable], np.float32)
             for name, model in models.items():
-                hits[name].append(_hits(model, readable, features, sizes))
+                own_copy = replace(features)  # what one model derives is freed before the next
+                hits[name].append(_hits(model, readable, own_copy, sizes))
     return [facts[row.row] for row in rows], {name: pa.concat_tables(tables) for name, tables in hits.items()}
 
 

@@ -10,6 +10,7 @@ from upath import UPath
 
 from mining import InputError
 from mining.collection import ImageFile
+from mining.digests import digest
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder, View
@@ -57,6 +58,16 @@ def test_the_least_recently_used_go_first(tmp_path):
     assert kept == [KEYS[0], *KEYS[61 - len(kept) : 60]]
     assert size(tmp_path) <= 50_000
     assert (tmp_path / "thesis.txt").exists()
+
+
+@pytest.mark.parametrize("entries", [40, 4000])
+def test_a_cache_is_trimmed_to_a_lower_budget(tmp_path, entries):
+    fill(cache_in(tmp_path, 10**9), [digest(number) for number in range(entries)])
+    whole = size(tmp_path)
+    cache_in(tmp_path, 2 * whole).trim()
+    assert size(tmp_path) == whole
+    cache_in(tmp_path, budget := int(0.95 * whole)).trim()
+    assert 0.9 * whole < size(tmp_path) <= budget
 
 
 def test_a_damaged_entry_or_an_unwritable_folder_is_a_miss(tmp_path):

@@ -31,9 +31,6 @@ class Drawn:
     def derived(self, derive, shared):
         return derive(self.features.maps, shared), list(range(len(self)))
 
-    def subset(self, images):
-        return Drawn(self.words[images])
-
 
 def planted(seed, marked):
     """Noise in all words, with the mark turned and placed at random in the first `marked` grids."""
@@ -125,6 +122,6 @@ def test_a_word_is_the_nearest_centre_of_its_own_vocabulary():
         vocabulary = fit_vocabulary(maps, 7, seed)
         centred = maps - vocabulary["mean"]
         cosines = centred / np.linalg.norm(centred, axis=-1, keepdims=True) @ vocabulary["words"].T
-        found = nearest_words(vocabulary, maps)
+        found = nearest_words(maps, vocabulary)
         assert (found.words == cosines.argmax(axis=-1)).all()
         assert found.likeness == pytest.approx(cosines.max(axis=-1), abs=1e-5)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mining.grids import Matcher, Patterns
+from mining.grids.holes import hollowed
 from mining.grids.matching import MAX_OCCURRENCES
 from mining.grids.patterns import LABEL
 from mining.miners.base import Arrays, Detections
-from mining.miners.grima.words import WordMaps, word_cosines, word_grids
+from mining.miners.grima.words import WordMaps, word_cosines
 
 _LEAST_SCORE = 1e-3  # 0 is for a pattern that does not occur
 
@@ -73,7 +74,7 @@ def _find(detectors: Arrays, maps: WordMaps) -> Iterator[_Hits]:
     matcher = Matcher(patterns)
     batch = max(MAX_OCCURRENCES // (4 * maps.words[0].size * max(len(patterns), 1)), 1)
     for start in range(0, len(maps.words), batch):
-        found = matcher.locate(word_grids(maps.words[start : start + batch]))
+        found = matcher.locate(hollowed(maps.words[start : start + batch]))
         cells = detectors["steps"][found.pattern, :, :2].transpose(2, 0, 1)
         for turn in range(1, 4):
             turning = found.rotation >= turn

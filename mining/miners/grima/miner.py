@@ -6,12 +6,13 @@ import numpy as np
 
 from mining.features.maps import Features
 from mining.grids import merge_patterns
+from mining.grids.holes import hollowed
 from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task, Unit
 from mining.miners.grima.choice import distinctive, presence
 from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps, word_likeness
 from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
-from mining.miners.grima.words import fit_vocabulary, nearest_words, word_grids
+from mining.miners.grima.words import fit_vocabulary, nearest_words
 
 _WORDS_PER_CATEGORY = 36
 _WORD_RANGE = 100, 2048
@@ -31,10 +32,9 @@ class Grima(Miner[GrimaOptions]):
         return [Unit(category, fold) for fold in range(self.options.folds)]
 
     def fit(self, task: Task) -> Arrays:
-        training = task.own.subset(
-            np.flatnonzero(outside_fold(len(task.own), task.unit.fold, self.options.folds)).tolist()
-        )
-        mined = mine_fold(_grids(training.features.maps, task.shared), self.options.budget, self.options.most_nodes)
+        words = task.own.features.derived(nearest_words, task.shared).words
+        training = hollowed(words[outside_fold(len(words), task.unit.fold, self.options.folds)])
+        mined = mine_fold(training, self.options.budget, self.options.most_nodes)
         cut_short = np.array(bool(set(mined.cut_by) - {"nodes"}))  # the size is a choice, not a loss
         return as_detectors(mined.patterns, self.options.most_nodes) | {"cut_short": cut_short}
 
@@ -42,8 +42,10 @@ class Grima(Miner[GrimaOptions]):
         merged, indices = merge_patterns([as_patterns(part) for part in fitted])
         folds = np.bincount(np.concatenate(indices), minlength=len(merged))
         stable = np.flatnonzero(2 * folds > len(fitted))
-        own, (pool, others) = _grids(task.own.features.maps, task.shared), task.reference.derived(_grids, task.shared)
-        chosen = stable[distinctive(merged.take(stable), own, pool[others], task.share, self.options.candidates)]
+        own = hollowed(task.own.features.derived(nearest_words, task.shared).words)
+        pool, others = task.reference.derived(nearest_words, task.shared)
+        reference = hollowed(pool.words[others])
+        chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
         patterns = merged.take(chosen)
         return as_detectors(patterns, self.options.most_nodes) | {
             "folds": folds[chosen],
@@ -52,10 +54,10 @@ class Grima(Miner[GrimaOptions]):
         }
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
-        return response_maps(detectors, nearest_words(shared, features.maps))
+        return response_maps(detectors, features.derived(nearest_words, shared))
 
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
-        return best_occurrences(detectors, nearest_words(shared, features.maps))
+        return best_occurrences(detectors, features.derived(nearest_words, shared))
 
     def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """A zoom moves the cells and changes some of their words, so an exact match would fail nearly every crop."""
@@ -69,7 +71,3 @@ class Grima(Miner[GrimaOptions]):
         ]
         facts = {name: int(detector[name]) for name in ("folds", "folds_cut_short", "support")}
         return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
-
-
-def _grids(maps: np.ndarray, vocabulary: Arrays) -> np.ndarray:
-    return word_grids(nearest_words(vocabulary, maps).words)

@@ -1,26 +1,27 @@
 """The visual vocabulary, and images as grids of its words."""
 
-import hashlib
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from mining.features.maps import Images
 from mining.features.tokens import mean_token, spherical_kmeans, unit_tokens
-from mining.grids import cut_holes
 from mining.miners.base import Arrays
 
 _TOKENS_PER_WORD = 100
 _LEAST_TOKENS = 30_000
 _ROUNDS = 10
-_IMAGES_REMEMBERED = 4096
 
 
-class WordMaps(NamedTuple):
+@dataclass(frozen=True)
+class WordMaps:
     """Both are [images, rows, columns], or [rows, columns] for one image."""
 
     words: np.ndarray
     likeness: np.ndarray  # the cosine between each place and its word
+
+    def __getitem__(self, images: Images) -> "WordMaps":
+        return WordMaps(self.words[images], self.likeness[images])
 
 
 def fit_vocabulary(maps: np.ndarray, words: int, seed: int) -> Arrays:
@@ -33,18 +34,9 @@ def fit_vocabulary(maps: np.ndarray, words: int, seed: int) -> Arrays:
     return {"mean": mean, "words": centres.cpu().numpy()}
 
 
-def nearest_words(vocabulary: Arrays, maps: np.ndarray) -> WordMaps:
-    """Remembers recent images, since every fold and every category asks about the same ones."""
-    known = _known_images(_digest(vocabulary["words"]) + _digest(vocabulary["mean"]))
-    found = []
-    for image in maps:
-        key = image.shape, _digest(image)
-        if (words := known.get(key)) is None:
-            if len(known) >= _IMAGES_REMEMBERED:
-                known.clear()
-            words = known[key] = quantise(vocabulary, image)
-        found.append(words)
-    return WordMaps(*map(np.stack, zip(*found, strict=True)))
+def nearest_words(maps: np.ndarray, vocabulary: Arrays) -> WordMaps:
+    found = [quantise(vocabulary, image) for image in maps]
+    return WordMaps(np.stack([each.words for each in found]), np.stack([each.likeness for each in found]))
 
 
 def quantise(vocabulary: Arrays, image: np.ndarray) -> WordMaps:
@@ -57,17 +49,3 @@ def word_cosines(vocabulary: Arrays, image: np.ndarray) -> np.ndarray:
     """[rows, columns, words]"""
     tokens = unit_tokens(image[None], vocabulary["mean"])[0]
     return (tokens.cpu().numpy() @ vocabulary["words"].T).reshape(*image.shape[:2], -1)
-
-
-def word_grids(words: np.ndarray) -> np.ndarray:
-    """What is mined and matched: the words of each image, with uniform regions hollowed out."""
-    return np.stack([cut_holes(image) for image in words])
-
-
-@lru_cache(maxsize=2)
-def _known_images(vocabulary_digest: bytes) -> dict[tuple, WordMaps]:
-    return {}
-
-
-def _digest(array: np.ndarray) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from mining.batching import BATCH
+from mining.batching import BATCH, chunks
 from mining.errors import InputError
+from mining.features.device import inference_dtype
 from mining.features.maps import Features
-from mining.features.onednn import dots
-from mining.features.tokens import as_tensor
+from mining.features.tokens import as_tensor, peak_responses, response_maps
 from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.patternnet import filters, neurons
@@ -46,7 +46,7 @@ class PatternNet(Miner[PatternNetOptions]):
         return {}
 
     def fit(self, task: Task) -> Arrays:
-        options, own = self.options, filters.tokens(task.own.features.maps, task.shared)
+        options, own = self.options, task.own.features.derived(filters.tokens, task.shared)
         pool, images = task.reference.derived(filters.tokens, task.shared)
         others = pool[images[:_REFERENCE_IMAGES]]
         if options.filters == "words":
@@ -56,10 +56,10 @@ class PatternNet(Miner[PatternNetOptions]):
             kernels, responses = filters.words(task.shared, centres, own, others)
             kernels, responses = torch.cat([kernels, marks]), torch.cat([responses, marks @ own.mT], dim=1)
         else:
-            kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT
+            kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT.clone()
             marks = kernels[:0]
         pooled, places = responses.relu_().max(dim=2)
-        reference = dots(others, kernels).amax(dim=1).relu()
+        reference = peak_responses(kernels, others).relu()
 
         thresholds = reference.quantile(options.threshold_quantile, dim=0)
         active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
@@ -80,12 +80,12 @@ class PatternNet(Miner[PatternNetOptions]):
         """Selection wants the scores of the whole reference after the category's own."""
         [detectors], (pool, others) = fitted, task.reference.derived(filters.tokens, task.shared)
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        scores = torch.cat([_responses(kernels, sets, batch).amax(dim=2) for batch in pool.split(BATCH)])[others]
+        scores = torch.cat([_responses(kernels, sets, pool[some]).amax(dim=2) for some in chunks(others, BATCH)])
         return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], scores.T.cpu().numpy()])}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        responses = _responses(kernels, sets, filters.tokens(features.maps, shared))
+        responses = _responses(kernels, sets, features.derived(filters.tokens, shared))
         return responses.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
@@ -95,7 +95,8 @@ class PatternNet(Miner[PatternNetOptions]):
         """The intersection of the filters' gradient masks, taken where the pattern peaks."""
         with torch.enable_grad():
             inputs = torch.tensor(pixels, dtype=torch.float32, device=network.mean.device, requires_grad=True)
-            maps, pooled = network(inputs[None])
+            with torch.autocast(inputs.device.type, torch.bfloat16, inference_dtype() == torch.bfloat16):
+                maps, pooled = (output.float() for output in network(inputs[None]))
             features = Features(maps.detach().cpu().numpy(), pooled.detach().cpu().numpy())
             response = self.respond(shared, {name: array[None] for name, array in detector.items()}, features)
             peak = maps.flatten(0, 2)[response.argmax()]
@@ -104,7 +105,7 @@ class PatternNet(Miner[PatternNetOptions]):
 
 
 def _responses(kernels: torch.Tensor, sets: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    return filters.joint_response(dots(tokens, kernels).relu_().mT.contiguous(), sets)
+    return filters.joint_response(response_maps(kernels, tokens).relu_(), sets)
 
 
 def _distinct_rows(kernels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,7 +42,7 @@ class Upm(Miner[UpmOptions]):
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """The support map for the object. For a part, its affinity, which is the greatest of all on its own cells."""
-        objects = find_objects(shared, features.maps)
+        objects = features.derived(find_objects, shared)
         maps = objects.support[:, None]
         if detectors["number"].any():
             weight = (maps / float(shared["min_support"][0] + 1e-9)).clamp(_BACKGROUND_WEIGHT, 1)
@@ -50,7 +50,7 @@ class Upm(Miner[UpmOptions]):
         return maps.unflatten(2, objects.shape).cpu().numpy()[:, detectors["number"]]
 
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
-        objects = find_objects(shared, features.maps)
+        objects = features.derived(find_objects, shared)
         scores, boxes = object_scores(shared, objects).cpu().numpy()[:, None], objects.boxes[:, None]
         if detectors["number"].any():
             part_scores, part_boxes = detect_parts(shared, objects, self.options)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cosine_similarity
 
+from mining.features.maps import Images
 from mining.features.tokens import as_tensor, mean_token, unit_tokens
 from mining.miners.base import Arrays
 from mining.miners.upm import support
@@ -29,6 +30,10 @@ class Objects:
     boxes: np.ndarray  # [images, 4]
     contrast: torch.Tensor  # [images, channels]: the object's mean feature less that of its surroundings
 
+    def __getitem__(self, images: Images) -> "Objects":
+        by_image = self.tokens, self.support, self.cells, self.boxes, self.contrast
+        return Objects(self.shape, *(values[images] for values in by_image))  # type: ignore[arg-type]
+
 
 def fit_objects(maps: np.ndarray, options: UpmOptions) -> tuple[Arrays, Objects]:
     """What `find_objects` needs, learnt from a sample, and the objects in that sample."""
@@ -48,7 +53,7 @@ def fit_objects(maps: np.ndarray, options: UpmOptions) -> tuple[Arrays, Objects]
     return shared, objects
 
 
-def find_objects(shared: Arrays, maps: np.ndarray) -> Objects:
+def find_objects(maps: np.ndarray, shared: Arrays) -> Objects:
     tokens = unit_tokens(maps, shared["mean"])
     return _objects(shared, maps, tokens, _support_maps(shared, maps, tokens))
 

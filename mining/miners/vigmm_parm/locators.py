@@ -1,8 +1,9 @@
 """The weights of the response maps, which say where each pattern is."""
 
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
+from mining.features.onednn import dots
 from mining.features.tokens import best_matches
 from mining.miners.vigmm_parm.losses import BALANCE, triplet_loss
 
@@ -15,10 +16,11 @@ def train_locators(
     queue: torch.Tensor, components: torch.Tensor, own: torch.Tensor, reference: torch.Tensor
 ) -> torch.Tensor:
     """Unit weights, [patterns, channels], started at the mean of each component of the queue."""
-    start = normalize(torch.nn.functional.one_hot(components).T.to(queue.dtype) @ queue, dim=1)
+    start = normalize(one_hot(components).T.to(queue.dtype) @ queue, dim=1)
     # So few steps hardly move a peak, so the maximum over an image is taken over its first peaks only.
     peaks = torch.cat([best_matches(start, tokens)[1] for tokens in (own, reference)])
-    labels = (torch.arange(len(peaks), device=peaks.device) < len(own)).to(peaks.dtype)
+    images = torch.arange(len(peaks), device=peaks.device)
+    labels = (images < len(own)).to(peaks.dtype)
     balance = peaks.new_tensor(len(reference) / len(own))
     scores = (peaks @ start.T).amax(dim=(1, 2))
     bias = (scores[: len(own)].mean() + scores[len(own) :].mean()) / 2
@@ -26,7 +28,10 @@ def train_locators(
     optimiser = torch.optim.Adam([weights, bias], _LEARNING_RATE)
     for _ in range(_STEPS):
         unit = normalize(weights, dim=1)
-        logits = _SCALE * ((peaks @ unit.T).amax(dim=(1, 2)) - bias)
+        # Only an image's best pair of a peak and a pattern has a gradient.
+        best = dots(peaks, unit.detach()).flatten(1).argmax(dim=1)
+        pairs = peaks[images, best // len(unit)], one_hot(best % len(unit), len(unit)).to(unit.dtype) @ unit
+        logits = _SCALE * (torch.linalg.vecdot(*pairs) - bias)
         loss = binary_cross_entropy_with_logits(logits, labels, pos_weight=balance)
         optimiser.zero_grad()
         (loss + BALANCE * triplet_loss(queue @ unit.T, components)).backward()

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 
 from mining.features.maps import Features
-from mining.features.onednn import dots
-from mining.features.tokens import as_tensor, damped_tokens, token_space
+from mining.features.tokens import as_tensor, damped_tokens, response_maps, rough, token_space
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.locators import train_locators
@@ -25,9 +24,9 @@ class VigmmParm(Miner[Options]):
 
     def fit(self, task: Task) -> Arrays:
         random = np.random.default_rng(task.seed)
-        own = damped_tokens(task.own.features.maps, task.shared)
+        own = task.own.features.derived(damped_tokens, task.shared)
         pool, others = task.reference.derived(damped_tokens, task.shared)
-        reference = pool[others[:_PROPOSING_REFERENCE]]
+        reference = torch.stack([rough(pool[image]) for image in others[:_PROPOSING_REFERENCE]])
         probes = cluster_probes(own, random)
         marks = find_marks(own, reference, probes, random)
         images, places = feature_queue(own, reference, probes, ~marks.cells)
@@ -48,15 +47,15 @@ class VigmmParm(Miner[Options]):
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """The locator's map, shifted so that its peak is the readout's score."""
-        tokens = damped_tokens(features.maps, shared)
-        maps = dots(tokens, as_tensor(detectors["locator"])).mT.contiguous()
+        tokens = features.derived(damped_tokens, shared)
+        maps = response_maps(as_tensor(detectors["locator"]), tokens)
         scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
         maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
         return maps.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
 
 def _look(locators: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    maps = dots(tokens, locators).mT.contiguous()
+    maps = response_maps(locators, tokens)
     return maps.amax(dim=2), pointed_at(maps, tokens)
 
 

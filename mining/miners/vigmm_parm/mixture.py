@@ -12,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 CONCENTRATION = 0.1
 FEWEST_COMPONENTS, MOST_COMPONENTS = 3, 15
 _LIGHTEST_COMPONENT = 0.03  # as a share of the queue
+_MOST_FITTED = 2500  # features: plenty for so few Gaussians
 _DIMENSIONS = 16  # a queue of a few hundred features cannot fill more
 
 
@@ -41,7 +42,7 @@ def assign_components(queue: torch.Tensor, seed: int) -> np.ndarray:
     if len(queue) < 2:
         return np.zeros(len(queue), np.intp)
     features = queue.cpu().numpy()
-    return fit_mixture(features, seed, MOST_COMPONENTS).assign(features)
+    return fit_mixture(features[:: 1 + len(features) // _MOST_FITTED], seed, MOST_COMPONENTS).assign(features)
 
 
 def fit_mixture(

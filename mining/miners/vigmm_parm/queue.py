@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mining.features.onednn import dots
-from mining.features.tokens import spherical_kmeans
+from mining.features.tokens import peak_responses, spherical_kmeans
 
 _PROBES = 128
 _TOKENS_FOR_PROBES = 12_000
@@ -27,7 +27,7 @@ def feature_queue(
     Only places that are `free`, [images, places], can enter.
     """
     best, places = dots(own, probes).masked_fill_(~free[..., None], -1).max(dim=1)
-    elsewhere = dots(reference, probes).amax(dim=1)
+    elsewhere = peak_responses(probes, reference)
     bars = elsewhere.quantile(_REFERENCE_QUANTILE, dim=0)
     margins = best.quantile(0.75, dim=0) - elsewhere.median(dim=0).values
     promise = (best - bars).relu().mean(dim=0) * (margins >= min(_LEAST_MARGIN, 0.3 * float(margins.max())))

@@ -24,9 +24,12 @@ def ridge(inputs: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, to
     wide = channels > count  # the smaller of the two systems gives the same answer
     gram = centred @ centred.T if wide else centred.T @ centred
     gram.diagonal().add_(_RIDGE)
-    solved = torch.cholesky_solve(centred if wide else centred.T, torch.linalg.cholesky(gram))
-    influence = solved.T if wide else solved
-    weights = influence @ (targets - targets.mean())
-    leverage = 1 / count + (centred * influence.T).sum(dim=1)
-    residuals = targets - targets.mean() - centred @ weights
-    return weights, targets.mean() - mean @ weights, targets - residuals / (1 - leverage)
+    lower, offsets = torch.linalg.cholesky(gram), (targets - targets.mean())[:, None]
+    if wide:
+        inverse = torch.cholesky_inverse(lower)
+        weights, leverage = (centred.T @ (inverse @ offsets))[:, 0], 1 - _RIDGE * inverse.diagonal()
+    else:
+        weights = torch.cholesky_solve(centred.T @ offsets, lower)[:, 0]
+        leverage = torch.linalg.solve_triangular(lower, centred.T, upper=False).square_().sum(dim=0)
+    residuals = offsets[:, 0] - centred @ weights
+    return weights, targets.mean() - mean @ weights, targets - residuals / (1 - 1 / count - leverage)
