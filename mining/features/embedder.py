@@ -124,7 +124,8 @@ class Embedder:
             pixels, width, height = render(data, view, self.backbone.settings)
         except UnreadableImage as reason:
             return _Item(ImageFacts(str(reason)))
-        return _Item(ImageFacts("ok", width, height, content, perceptual_hash(pixels)), key, pixels)
+        look = perceptual_hash(pixels) if view == View() else b""  # only whole images are searched for copies
+        return _Item(ImageFacts("ok", width, height, content, look), key, pixels)
 
     def _embed_batch(self, items: list[_Item]) -> None:
         features = self._extract(np.stack([item.pixels for item in items]))  # type: ignore[misc]

@@ -1,5 +1,7 @@
 """Feature maps as unit vectors, in which a dot product says how alike two places look."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -57,6 +59,11 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 def rough(tokens: torch.Tensor) -> torch.Tensor:
     """In the backbone's precision: where two digits of a cosine will do, it halves both the work and the memory."""
     return tokens.to(inference_dtype())
+
+
+def rough_images(tokens: torch.Tensor, images: Sequence[int]) -> torch.Tensor:
+    """`rough(tokens[images])`, without a copy at full precision."""
+    return torch.stack([rough(tokens[image]) for image in images])
 
 
 def response_maps(probes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:

@@ -21,7 +21,7 @@ from mining.selection.evidence import Evidence
 _LEAST_LOCALITY = 0.35
 _LEAST_IF_CRISP = 0.25  # what looks the same in every image loses more to the crop's zoom
 # The best occurrences are cropped one after another, while the result so far is this near to its bar.
-_UNCLEAR_MARGINS = 0.35, 0.2, 0.2, 0
+_UNCLEAR_MARGINS = 0.3, 0.17, 0.1, 0
 _REFERENCE_CROPS = 48
 _REFERENCE_WINDOW = 0.35
 _SHARED = 0.2  # of the way from a usual crop's score to the category's best

@@ -175,7 +175,9 @@ def _heat(
         found = patterns[images == image]
         wanted = np.isin(found, model.patterns_of(rows[image].categories)) & rows[image].keeps_heat
         if wanted.any():
-            maps = model.miner.respond(model.shared, take(model.detectors, found[wanted]), features[[image]])[0]
+            maps = model.miner.respond(model.shared, take(model.detectors, found[wanted]), features[image : image + 1])[
+                0
+            ]
             pieces.append(heat_maps(maps).take(pa.array(np.cumsum(wanted) - 1, mask=~wanted)))
         else:
             pieces.append(pa.nulls(len(found), HEAT))

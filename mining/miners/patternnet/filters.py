@@ -82,10 +82,19 @@ def words(
 
 def joint_response(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
     """[images, patterns, places]: the geometric mean of each set's rectified filters, zero unless all fire there."""
+    return _product(responses, sets).pow_(1 / sets.shape[1])
+
+
+def joint_peak(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
+    """The maximum of `joint_response` in each image, without a root at every place."""
+    return _product(responses, sets).amax(dim=2).pow_(1 / sets.shape[1])
+
+
+def _product(responses: torch.Tensor, sets: torch.Tensor) -> torch.Tensor:
     product = responses[:, sets[:, 0]]
     for members in sets.T[1:]:
         product *= responses[:, members]
-    return product.pow_(1 / sets.shape[1])
+    return product
 
 
 def _softened(space: Arrays, maps: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from mining.batching import BATCH, chunks
+from mining.batching import chunks
 from mining.errors import InputError
 from mining.features.device import inference_dtype
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, peak_responses, response_maps
+from mining.features.tokens import as_tensor, peak_responses, response_maps, rough, rough_images
 from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.patternnet import filters, neurons
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mining.features.network import Network
 
 _REFERENCE_IMAGES = 64  # enough to set the thresholds; selection judges the patterns against all
+_IMAGES_IN_CACHE = 8
 _INPUTS_A_FILTER = 2  # a neuron chooses its filters among this many times as many
 
 
@@ -48,7 +49,7 @@ class PatternNet(Miner[PatternNetOptions]):
     def fit(self, task: Task) -> Arrays:
         options, own = self.options, task.own.features.derived(filters.tokens, task.shared)
         pool, images = task.reference.derived(filters.tokens, task.shared)
-        others = pool[images[:_REFERENCE_IMAGES]]
+        others = rough_images(pool, images[:_REFERENCE_IMAGES])
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
             centres = filters.clusters(own.flatten(0, 1), options.words, random)
@@ -72,7 +73,7 @@ class PatternNet(Miner[PatternNetOptions]):
         sets = torch.cat([sets, alone[:, None].expand(-1, sets.shape[1])]).unique(dim=0)
 
         scales = pooled.mean(dim=0).clamp_min(1e-6)[:, None]  # so that every filter's usual peak in the category is 1
-        scores = filters.joint_response(responses / scales, sets).amax(dim=2)
+        scores = filters.joint_peak(responses / scales, sets)
         detectors = {"filters": sets, "kernels": (kernels / scales)[sets], UNSEEN_SCORES: scores.T}
         return {name: values.cpu().numpy() for name, values in detectors.items()}
 
@@ -80,12 +81,15 @@ class PatternNet(Miner[PatternNetOptions]):
         """Selection wants the scores of the whole reference after the category's own."""
         [detectors], (pool, others) = fitted, task.reference.derived(filters.tokens, task.shared)
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        scores = torch.cat([_responses(kernels, sets, pool[some]).amax(dim=2) for some in chunks(others, BATCH)])
+        batches = (response_maps(rough(kernels), rough_images(pool, some)) for some in chunks(others, _IMAGES_IN_CACHE))
+        scores = torch.cat([filters.joint_peak(batch.float().relu_(), sets) for batch in batches])
         return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], scores.T.cpu().numpy()])}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        responses = _responses(kernels, sets, features.derived(filters.tokens, shared))
+        responses = filters.joint_response(
+            response_maps(kernels, features.derived(filters.tokens, shared)).relu_(), sets
+        )
         return responses.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
@@ -102,10 +106,6 @@ class PatternNet(Miner[PatternNetOptions]):
             peak = maps.flatten(0, 2)[response.argmax()]
             mask = gradient_masks(inputs, peak.new_tensor(detector["kernels"]) @ peak).all(axis=0)
         return np.asarray(mask) if response.any() and mask.any() else None
-
-
-def _responses(kernels: torch.Tensor, sets: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    return filters.joint_response(response_maps(kernels, tokens).relu_(), sets)
 
 
 def _distinct_rows(kernels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import interpolate, max_pool2d, normalize
 
 from mining.features.device import best_device
-from mining.features.tokens import unit_tokens
+from mining.features.tokens import rough, unit_tokens
 
 _ALIKE = 0.25  # the cosine above which a token is an item in another's transaction
 _MOST_TOKEN_TRANSACTIONS = 1024  # keeps the cost linear in the number of cells
@@ -61,8 +61,8 @@ def token_support(tokens: torch.Tensor, probe: torch.Tensor) -> torch.Tensor:
     """Each foreground token is a transaction of the cells that look like it. Support is blended with the probe."""
     foreground = stretched(tokens @ probe)
     seeds = slice(None, None, tokens.shape[1] // _MOST_TOKEN_TRANSACTIONS + 1)
-    relative = normalize(tokens - tokens.mean(1, keepdim=True), dim=2)
-    transactions = (relative[:, seeds] @ relative.mT).gt_(_ALIKE)
+    relative = rough(normalize(tokens - tokens.mean(1, keepdim=True), dim=2))
+    transactions = (relative[:, seeds] @ relative.mT).gt_(_ALIKE).float()
     likely = (foreground > 0.5).float()
     purity = (transactions @ likely[..., None])[..., 0] / transactions.sum(2).clamp_min(1)
     held = stretched(support(transactions, likely[:, seeds] * purity**2))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, damped_tokens, response_maps, rough, token_space
+from mining.features.tokens import as_tensor, damped_tokens, response_maps, rough_images, token_space
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.locators import train_locators
@@ -26,7 +26,7 @@ class VigmmParm(Miner[Options]):
         random = np.random.default_rng(task.seed)
         own = task.own.features.derived(damped_tokens, task.shared)
         pool, others = task.reference.derived(damped_tokens, task.shared)
-        reference = torch.stack([rough(pool[image]) for image in others[:_PROPOSING_REFERENCE]])
+        reference = rough_images(pool, others[:_PROPOSING_REFERENCE])
         probes = cluster_probes(own, random)
         marks = find_marks(own, reference, probes, random)
         images, places = feature_queue(own, reference, probes, ~marks.cells)
