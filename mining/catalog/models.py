@@ -15,6 +15,7 @@ from mining.features.cache import FeatureCache
 from mining.features.device import best_device
 from mining.features.embedder import Embedder
 from mining.features.network import Network
+from mining.features.onednn import unfuse_attention
 from mining.features.weights import weights_digest, weights_file
 from mining.miners import create_miner
 from mining.miners.model import Model
@@ -53,4 +54,6 @@ def load_network(run: StoredRun) -> Network:
     backbone = load_embedder(run).backbone
     if backbone.weights_digest == SIFT:
         raise InputError("Dense SIFT is not a network.")
-    return Network(backbone.settings, weights_file(backbone.settings)).to(best_device())
+    network = Network(backbone.settings, weights_file(backbone.settings)).requires_grad_(False)
+    unfuse_attention(network.model)
+    return network.to(best_device())

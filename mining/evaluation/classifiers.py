@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.covariance import empirical_covariance, shrunk_covariance
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
@@ -61,11 +62,16 @@ def svm(train: np.ndarray, truth: np.ndarray, test: np.ndarray, single: bool, on
 
 
 def _logistic(strength: float, single: bool, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:
-    model, labels = LogisticRegression(C=strength, max_iter=1000), truth.argmax(axis=1)
-    if not single or len(np.unique(labels)) < 2:
-        return _each_class(model, train, truth, test)
+    labels = truth.argmax(axis=1)
     decisions = np.full((len(test), truth.shape[1]), -np.inf)
-    decisions[:, np.unique(labels)] = model.fit(train, labels).predict_proba(test)
+    if single and len(np.unique(labels)) > 1:
+        model = LogisticRegression(C=strength, max_iter=1000).fit(train, labels)
+        decisions[:, model.classes_] = model.predict_proba(test)
+    elif len(columns := _learnable(truth)):
+        # Without a hidden layer this is one logistic regression a class, and all are solved together.
+        model = MLPClassifier((), solver="lbfgs", alpha=1 / strength, max_iter=1000, random_state=0)
+        model.fit(train.astype(np.float64), truth[:, columns].squeeze())
+        decisions[:, columns] = test @ model.coefs_[0] + model.intercepts_[0]
     return decisions
 
 
@@ -79,11 +85,15 @@ def _discriminant(shrinkage: float, train: np.ndarray, truth: np.ndarray, test: 
     return np.where(counts > 0, test @ weights + offsets, -np.inf)
 
 
-def _each_class(model: LogisticRegression | SVC, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:
+def _each_class(model: SVC, train: np.ndarray, truth: np.ndarray, test: np.ndarray) -> np.ndarray:
     decisions = np.full((len(test), truth.shape[1]), -np.inf)
-    for column in np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0)):
+    for column in _learnable(truth):
         decisions[:, column] = model.fit(train, truth[:, column]).decision_function(test)
     return decisions
+
+
+def _learnable(truth: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
 
 
 def _stratified_folds(truth: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.covariance import ShrunkCovariance
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import normalize
@@ -70,6 +71,15 @@ def test_the_interval_of_mean_average_precision_is_paired():
     assert metrics.precision_difference_interval(truth, bad, bad) == (0, 0)
     low, high = metrics.precision_difference_interval(truth, good, bad)
     assert 0 < low < average_precision_score(truth, good) - average_precision_score(truth, bad) < high
+
+
+@pytest.mark.parametrize("classes", [1, 5])
+def test_several_labels_get_a_logistic_regression_each(classes):
+    random = np.random.default_rng(classes)
+    train, test = normalize(random.normal(size=(60, 8))), normalize(random.normal(size=(9, 8)))
+    truth = train[:, :classes] + random.normal(0, 0.3, (60, classes)) > 0.2
+    expected = [LogisticRegression(C=10, tol=1e-8).fit(train, column).decision_function(test) for column in truth.T]
+    np.testing.assert_allclose(classifiers._logistic(10, False, train, truth, test).T, expected, atol=0.02)
 
 
 def test_the_svm_is_a_linear_one_on_unit_vectors():

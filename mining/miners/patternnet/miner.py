@@ -104,7 +104,7 @@ class PatternNet(Miner[PatternNetOptions]):
             features = Features(maps.detach().cpu().numpy(), pooled.detach().cpu().numpy())
             response = self.respond(shared, {name: array[None] for name, array in detector.items()}, features)
             peak = maps.flatten(0, 2)[response.argmax()]
-            mask = gradient_masks(inputs, peak.new_tensor(detector["kernels"]) @ peak).all(axis=0)
+            mask = gradient_masks(inputs, peak.new_tensor(_distinct_rows(detector["kernels"])[0]) @ peak).all(axis=0)
         return np.asarray(mask) if response.any() and mask.any() else None
 
 
