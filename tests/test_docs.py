@@ -1,4 +1,4 @@
-"""The docs against the product. Every command that they show must parse, and those of the manual's pages are run."""
+"""The docs against the product. Every command that they show must parse, and all that one machine can run are run."""
 
 import re
 import shlex
@@ -19,8 +19,11 @@ from ray_jobs.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
-# The other pages' commands train networks, download other backbones or start clusters.
-RUN = ["README.md", *(f"docs/{name}.md" for name in ("using", "commands", "catalog", "inputs", "grids"))]
+# Commands that train or load a large network are run with the slow tests.
+HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids")
+# These need a GPU's time, or a cluster's storage.
+ONLY_PARSED = re.compile(r"paper\.toml|/shared/")
+ON_RAY = "docs/cluster.md"  # its Python is run in tests/ray
 COMMANDS = typer.main.get_command(app).commands
 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```|(?<=\n\n)((?: {4}[^\n]*\n)+)", re.MULTILINE | re.DOTALL)
@@ -43,13 +46,14 @@ def commands(code):
 def desk(aquarium, mined, tmp_path_factory):
     """The files that the examples name."""
     folder = tmp_path_factory.mktemp("desk")
-    (folder / "photos").symlink_to(aquarium.folder)
+    for name in "photos", "birds", "flowers", "scenes":
+        (folder / name).symlink_to(aquarium.folder)
     (folder / "new-photos").mkdir()
     for name in aquarium.species:
         shutil.copy(aquarium.folder / name / "0001.jpg", folder / "new-photos" / f"{name}.jpg")
     shutil.copy(folder / "new-photos/eyespot.jpg", folder / "new.jpg")
     np.savez(folder / "boards.npz", *np.random.default_rng(0).integers(0, 4, (30, 7, 7)))
-    mining.merge([mined()], folder / "catalog")
+    mining.merge([mined(), mined("patternnet")], folder / "catalog")
     return folder
 
 
@@ -57,6 +61,7 @@ def desk(aquarium, mined, tmp_path_factory):
 def run_once(mined):
     """Several pages start with the same command. Where work runs is the business of tests/ray."""
     meant = {"SOURCE": "photos", "CATALOG": "catalog", "PATTERN": mined().patterns("eyespot")["pattern_id"][0].as_py()}
+    meant |= {"library": "eyespot", "bookshop": "starred"}
     done = set()
 
     def run(words):
@@ -71,15 +76,17 @@ def run_once(mined):
     return run
 
 
-@pytest.mark.parametrize("page", RUN)
-def test_the_examples_run(page, desk, run_once, monkeypatch):
+@pytest.mark.parametrize("heavy", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, heavy, desk, run_once, monkeypatch):
     monkeypatch.chdir(desk)
     names = {}
     for language, code in blocks(page):
-        if language == "python":
+        if language == "python" and page != ON_RAY and not heavy:
             exec(code, names)
         for words in commands(code):
-            run_once(words)
+            if not ONLY_PARSED.search(line := " ".join(words)) and bool(HEAVY.search(line)) == heavy:
+                run_once(words)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -93,9 +100,13 @@ def test_commands_and_settings_are_valid(page):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", text_of(page))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_each_job_takes_at_most_three_commands():

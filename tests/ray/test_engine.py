@@ -1,5 +1,6 @@
 import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -101,3 +102,11 @@ def test_an_item_that_crashes_its_worker_is_repeated_and_then_given_up(on_ray, t
             run()
     else:
         assert run(if_lost=lambda error: "lost") == [0, 1, "lost", *range(3, 40)]
+
+
+def test_the_manuals_example_runs_on_the_ray_that_is_connected(ray_driver, aquarium, mined, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").symlink_to(aquarium.folder)
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
+    assert names["catalog"].patterns()["pattern_id"] == mined().patterns()["pattern_id"]

@@ -10,7 +10,6 @@ from mining.miners.base import Arrays
 
 _TOKENS_PER_WORD = 100
 _LEAST_TOKENS = 30_000
-_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def fit_vocabulary(maps: np.ndarray, words: int, seed: int) -> Arrays:
     places = maps.reshape(-1, maps.shape[-1])
     sample = places[np.sort(random.permutation(len(places))[: max(_LEAST_TOKENS, _TOKENS_PER_WORD * words)])]
     mean = mean_token(sample[None, None])
-    centres = spherical_kmeans(unit_tokens(sample[None, None], mean)[0], words, random, _ROUNDS)
+    centres = spherical_kmeans(unit_tokens(sample[None, None], mean)[0], words, random)
     return {"mean": mean, "words": centres.cpu().numpy()}
 
 
