@@ -18,7 +18,7 @@ _CHECKS_PER_BUDGET = 20
 _CHECKS_A_WRITER = 5  # each lists the whole cache; between them, all writers together add a fifth of the budget
 _SAMPLED_FOLDERS = 8  # of 256, among which keys fall at random
 _FEWEST_SAMPLED = 100
-_CLEARLY_UNDER = 0.7  # of the budget
+_LITTLE, _CLEARLY_UNDER = 0.005, 0.7  # of the budget
 
 
 @dataclass
@@ -79,10 +79,14 @@ class FeatureCache:
                 write_whole(self._path(key), data)
 
     def trim(self) -> None:
-        """After a job. Listing a large cache takes seconds, so a few of its folders are asked first."""
+        """After a job. Listing a large cache takes seconds, so a job that added little asks a few folders first."""
+        added = _usage.get(self, _Usage()).unchecked_bytes
         folders = [f"{self.folder.path}/{number:02x}" for number in range(_SAMPLED_FOLDERS)]
         sizes = [entry["size"] for folder in folders for entry in self.folder.fs.find(folder, detail=True).values()]
-        if len(sizes) < _FEWEST_SAMPLED or sum(sizes) * 256 / _SAMPLED_FOLDERS > _CLEARLY_UNDER * self.budget_bytes:
+        has_room = (
+            len(sizes) >= _FEWEST_SAMPLED and sum(sizes) * 256 / len(folders) < _CLEARLY_UNDER * self.budget_bytes
+        )
+        if added > _LITTLE * self.budget_bytes or not has_room:
             self.make_room()
 
     def make_room(self, wanted_bytes: int = 0) -> bool:

@@ -45,7 +45,8 @@ def find_marks(own: torch.Tensor, reference: torch.Tensor, probes: torch.Tensor,
         sums = matches.sum(dim=0)
         seeds, along = normalize(sums, dim=1), torch.linalg.vecdot(matches, sums)
         best, peaks = best_matches(seeds, own)
-        # Any few tokens are close to their own mean, so each member is scored by the mean of the others.
+        # Any few tokens are close to their own mean, so each member is scored by the mean of the others: the
+        # cosine of a unit vector with (sums - itself).
         others_length = (sums.square().sum(dim=1) - 2 * along + 1).clamp_min(1e-4).sqrt()
         best = torch.where(members, (along - 1) / others_length, best)
 

@@ -175,9 +175,8 @@ def _heat(
         found = patterns[images == image]
         wanted = np.isin(found, model.patterns_of(rows[image].categories)) & rows[image].keeps_heat
         if wanted.any():
-            maps = model.miner.respond(model.shared, take(model.detectors, found[wanted]), features[image : image + 1])[
-                0
-            ]
+            one_image = features[image : image + 1]
+            maps = model.miner.respond(model.shared, take(model.detectors, found[wanted]), one_image)[0]
             pieces.append(heat_maps(maps).take(pa.array(np.cumsum(wanted) - 1, mask=~wanted)))
         else:
             pieces.append(pa.nulls(len(found), HEAT))

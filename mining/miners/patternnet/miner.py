@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mining.features.network import Network
 
 _REFERENCE_IMAGES = 64  # enough to set the thresholds; selection judges the patterns against all
-_IMAGES_IN_CACHE = 8
+_IMAGES_AT_ONCE = 8  # so that their responses stay in a core's cache
 _INPUTS_A_FILTER = 2  # a neuron chooses its filters among this many times as many
 
 
@@ -81,15 +81,14 @@ class PatternNet(Miner[PatternNetOptions]):
         """Selection wants the scores of the whole reference after the category's own."""
         [detectors], (pool, others) = fitted, task.reference.derived(filters.tokens, task.shared)
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        batches = (response_maps(rough(kernels), rough_images(pool, some)) for some in chunks(others, _IMAGES_IN_CACHE))
+        batches = (response_maps(rough(kernels), rough_images(pool, some)) for some in chunks(others, _IMAGES_AT_ONCE))
         scores = torch.cat([filters.joint_peak(batch.float().relu_(), sets) for batch in batches])
         return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], scores.T.cpu().numpy()])}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        responses = filters.joint_response(
-            response_maps(kernels, features.derived(filters.tokens, shared)).relu_(), sets
-        )
+        tokens = features.derived(filters.tokens, shared)
+        responses = filters.joint_response(response_maps(kernels, tokens).relu_(), sets)
         return responses.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
