@@ -16,8 +16,8 @@ from benchmarks.method_runs import (
     method_arguments,
     mining_options,
     one_core_seconds,
-    print_table,
 )
+from benchmarks.tables import print_table
 from mining.engine import Runner
 from mining.evaluation.context import Context
 from mining.miners.base import Task

@@ -1,5 +1,7 @@
 """The docs against the product. Every command that they show must parse, and all that one machine can run are run."""
 
+import importlib
+import inspect
 import re
 import shlex
 import shutil
@@ -13,6 +15,7 @@ import typer
 from typer.testing import CliRunner
 
 import mining
+from benchmarks.__main__ import quoted_commands
 from mining.catalog import schema
 from mining.settings import Settings
 from ray_jobs.cli import app
@@ -125,3 +128,10 @@ def test_the_schema_is_as_documented(table, mined):
     first_cells = re.findall(r"^\| (`.*?) \|", page.split(f"### {table}\n")[1].split("\n##")[0], re.MULTILINE)
     assert set(re.findall(r"\w+", " ".join(first_cells))) == set(mined().query(f"FROM {table} LIMIT 0").column_names)
     assert f"**format {schema.FORMAT_VERSION}**" in page
+
+
+@pytest.mark.parametrize("name", sorted({name for name, *_ in quoted_commands()}))
+def test_a_quoted_benchmark_loads_and_knows_its_options(name):
+    source = inspect.getsource(importlib.import_module(f"benchmarks.{name}")) + text_of("benchmarks/method_runs.py")
+    options = {word for module, *words in quoted_commands() if module == name for word in words if word[:2] == "--"}
+    assert {option for option in options if f'"{option}"' not in source} == set()
