@@ -1,14 +1,12 @@
 """How quickly a large made-up catalog answers, and how quickly the report of 2,000 categories does.
 
-Usage: python -m benchmarks.catalog DATA [queries] [browsing]
+Usage: python -m benchmarks.catalog DATA [--parts queries browsing]
 
 Times are by the clock, and those of commands that take seconds are the best of three. `browsing` needs Chromium.
 """
 
 import math
 import shutil
-import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,6 +16,7 @@ import pyarrow as pa
 from upath import UPath
 
 import mining
+from benchmarks.parts import run_parts
 from benchmarks.tables import print_rows, print_table
 from benchmarks.timing import command, seconds
 from mining.catalog import Catalog, schema
@@ -136,15 +135,5 @@ def measure_browsing(data: Path, scratch: Path) -> None:
     )
 
 
-def main() -> None:
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    parts = {"queries": measure_queries, "browsing": measure_browsing}
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[2:] or parts:
-            parts[part](Path(sys.argv[1]), Path(scratch))
-            print(flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"queries": measure_queries, "browsing": measure_browsing})

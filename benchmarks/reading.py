@@ -1,6 +1,6 @@
 """Measure decoding, listing and the search for copies.
 
-Usage: python -m benchmarks.reading DATA [decode] [list] [copies]
+Usage: python -m benchmarks.reading DATA [--parts list decode copies]
 
 DATA holds the public data sets. Times are CPU seconds.
 """
@@ -8,8 +8,6 @@ DATA holds the public data sets. Times are CPU seconds.
 import io
 import json
 import resource
-import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -17,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.parts import run_parts
 from benchmarks.tables import print_rows
 from benchmarks.timing import cpu_seconds
 from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
@@ -136,15 +135,5 @@ def measure_copies(data: Path, scratch: Path) -> None:
     print_rows(["Set", "Images", *COPIES, "Images of the set taken for copies"], map(row, SETS))
 
 
-def main() -> None:
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    parts = {"list": measure_listing, "decode": measure_decoding, "copies": measure_copies}
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[2:] or parts:
-            parts[part](Path(sys.argv[1]), Path(scratch))
-            print(flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"list": measure_listing, "decode": measure_decoding, "copies": measure_copies})
