@@ -23,7 +23,7 @@ from ray_jobs.cli import app
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
 # Commands that train or load a large network are run with the slow tests.
-HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids")
+HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids|evaluate.*upm")
 # These need a GPU's time, or a cluster's storage.
 ONLY_PARSED = re.compile(r"paper\.toml|/shared/")
 ON_RAY = "docs/cluster.md"  # its Python is run in tests/ray
