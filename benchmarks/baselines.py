@@ -8,8 +8,6 @@ import torch
 from sklearn.cluster import KMeans
 
 from benchmarks.method_runs import category_tasks
-from mining import statistics
-from mining.boxes import area
 from mining.collection import read_image_bytes
 from mining.evaluation.context import Context
 from mining.evaluation.quality import Found, judge
@@ -17,9 +15,11 @@ from mining.features.device import best_device, inference_dtype
 from mining.features.embedder import View, render
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
+from mining.geometry.boxes import area
 from mining.miners.base import Arrays, Miner, Sample, Task
 from mining.selection.evidence import gather_evidence
 from mining.settings import BackboneSettings, Options
+from mining.validation import statistics
 
 CONCEPTS = 10
 CRAFT_BACKBONE = "resnet50.a1_in1k"

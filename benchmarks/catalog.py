@@ -21,8 +21,8 @@ from benchmarks.tables import print_rows, print_table
 from benchmarks.timing import command, seconds
 from mining.catalog import Catalog, schema
 from mining.catalog.publish import publish, staging_folder
-from mining.digests import digest
-from mining.storage import absolute, write_table
+from mining.io.digests import digest
+from mining.io.storage import absolute, write_table
 
 IMAGES, CATEGORIES = 1_000_000, 2000
 PATTERNS_A_CATEGORY = 20

@@ -19,15 +19,15 @@ from upath import UPath
 import mining
 from benchmarks.method_runs import method_arguments
 from benchmarks.tables import print_table
-from mining.batching import chunks
 from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
-from mining.engine import Runner
 from mining.evaluation.classification import classification
 from mining.evaluation.context import Context
 from mining.evaluation.frequency_rate import THRESHOLDS
 from mining.evaluation.joint_softmax import softmax_figures
 from mining.evaluation.quality import TOP
+from mining.execution.batching import chunks
+from mining.execution.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.device import best_device
 from mining.features.embedder import Embedder

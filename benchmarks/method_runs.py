@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import cpu_seconds
-from mining.batching import chunks
 from mining.collection import read_image_bytes
-from mining.engine import single_threaded_maths
 from mining.evaluation.context import Context
+from mining.execution.batching import chunks
+from mining.execution.engine import single_threaded_maths
 from mining.features.embedder import View, render
 from mining.miners.base import Miner, Sample, Task, Unit
 

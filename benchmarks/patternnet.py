@@ -18,8 +18,8 @@ from benchmarks.method_runs import (
     one_core_seconds,
 )
 from benchmarks.tables import print_table
-from mining.engine import Runner
 from mining.evaluation.context import Context
+from mining.execution.engine import Runner
 from mining.miners.base import Task
 from mining.selection import select
 

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from mining import Catalog
-from mining.boxes import iou
 from mining.collection import read_collection
 from mining.demo.marks import mark_image
+from mining.geometry.boxes import iou
 
 _BOXES = """
     SELECT path, [x, y, x + o.width, y + o.height] AS box FROM occurrences o JOIN images USING (image_id)

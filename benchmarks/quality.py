@@ -14,11 +14,11 @@ import mining
 from benchmarks.baselines import CRAFT_BACKBONE, CategoryKMeans, Craft, baseline_quality
 from benchmarks.tables import print_table
 from mining.collection import read_collection
-from mining.engine import Runner
 from mining.evaluation.context import Context
 from mining.evaluation.quality import pattern_quality
+from mining.execution.engine import Runner
+from mining.pipeline.listing import rows_by_category
 from mining.settings import DEFAULT_BACKBONE, Options
-from mining.stages.listing import rows_by_category
 
 ROWS = {
     "default": ("VIGMM-PARM", DEFAULT_BACKBONE, None),

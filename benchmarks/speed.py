@@ -27,8 +27,8 @@ from benchmarks.plain_pass import DEVICE, SIDE, plain_images, plain_model, plain
 from benchmarks.tables import print_table
 from benchmarks.timing import timed
 from mining.collection import ImageFile
-from mining.engine import Runner
 from mining.evaluation.context import Context
+from mining.execution.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder

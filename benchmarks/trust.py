@@ -15,9 +15,9 @@ import numpy as np
 import mining
 from benchmarks.planted import boxes_of, recurring_share, with_logo, with_shuffled_labels
 from benchmarks.tables import print_table
-from mining.boxes import iou
 from mining.demo import Species, draw_collection
 from mining.demo.marks import BODY_MARKS
+from mining.geometry.boxes import iou
 
 Row = dict[str, str]
 LOGOS = {"bluebell": "watermark", "dandelion": "cross", "snowdrop": "spiral", "tulip": "heart"}

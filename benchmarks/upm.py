@@ -10,9 +10,9 @@ from pathlib import Path
 import mining
 from benchmarks.method_runs import backbone_seconds, method_arguments, mining_options, one_core_seconds
 from benchmarks.tables import print_table
-from mining.batching import BATCH, chunks
-from mining.engine import Runner
 from mining.evaluation.context import Context
+from mining.execution.batching import BATCH, chunks
+from mining.execution.engine import Runner
 from mining.miners.base import Sample
 
 

@@ -2,20 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mining.importing import resolve_name
+from mining.execution.importing import resolve_name
 
 if TYPE_CHECKING:
-    from mining.applying.matching import match as match
-    from mining.applying.similarity import similar as similar
-    from mining.applying.transformer import PatternScores as PatternScores
+    from mining.api import mine as mine
     from mining.catalog import Catalog as Catalog
     from mining.catalog.merging import merge as merge
+    from mining.detection.matching import match as match
+    from mining.detection.similarity import similar as similar
+    from mining.detection.transformer import PatternScores as PatternScores
     from mining.errors import CategoriesFailed as CategoriesFailed
     from mining.errors import InputError as InputError
     from mining.evaluation.evaluate import evaluate as evaluate
     from mining.exports import export as export
     from mining.grids import mine_grids as mine_grids
-    from mining.job import mine as mine
     from mining.report import write_report as write_report
     from mining.report import write_sheet as write_sheet
 
@@ -24,14 +24,14 @@ _MODULES = {
     "Catalog": "mining.catalog",
     "CategoriesFailed": "mining.errors",
     "InputError": "mining.errors",
-    "PatternScores": "mining.applying.transformer",
+    "PatternScores": "mining.detection.transformer",
     "evaluate": "mining.evaluation.evaluate",
     "export": "mining.exports",
-    "match": "mining.applying.matching",
+    "match": "mining.detection.matching",
     "merge": "mining.catalog.merging",
-    "mine": "mining.job",
+    "mine": "mining.api",
     "mine_grids": "mining.grids",
-    "similar": "mining.applying.similarity",
+    "similar": "mining.detection.similarity",
     "write_report": "mining.report",
     "write_sheet": "mining.report",
 }
@@ -39,6 +39,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "progress":
+        return resolve_name("mining.progress")
     if name not in _MODULES:
         raise AttributeError(f"module 'mining' has no attribute {name!r}")
     return resolve_name(f"{_MODULES[name]}:{name}")

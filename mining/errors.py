@@ -14,6 +14,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause, and the command line prints it without a traceback."""
 
 
+class Outage(InputError):
+    """Storage that should be readable is not, for now. The job stops with the catalog as it was, and can resume."""
+
+
 class Failure(NamedTuple):
     """Why a category could not be fitted, in a form that can leave its worker."""
 

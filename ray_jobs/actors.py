@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from mining.engine import WorkersLost
+from mining.execution.engine import WorkersLost
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
 from ray_jobs.resources import POLL_SECONDS, Request
 

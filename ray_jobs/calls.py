@@ -10,10 +10,10 @@ import numpy as np
 import ray
 from ray import cloudpickle
 
-from mining.engine import single_threaded_maths
 from mining.errors import InputError
-from mining.importing import collector_paused
-from mining.storage import storage_errors
+from mining.execution.engine import single_threaded_maths
+from mining.execution.importing import collector_paused
+from mining.io.storage import storage_errors
 
 ATTEMPTS = 4  # at one item, before it is taken to be what ends its workers
 Outcome = tuple[int, Any]

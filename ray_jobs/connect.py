@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from mining.engine import Engine, LocalEngine
 from mining.errors import InputError
-from mining.importing import collector_paused
+from mining.execution.engine import Engine, LocalEngine
+from mining.execution.importing import collector_paused
 from ray_jobs.private_ray import private_ray
 
 _SET_IN_A_RAY_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"

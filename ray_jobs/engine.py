@@ -11,9 +11,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
-from mining.engine import Item, Placement, Result, WorkersLost
 from mining.errors import InputError
-from mining.team import Team
+from mining.execution.engine import Item, Placement, Result, WorkersLost
+from mining.execution.team import Team
 from ray_jobs.actors import ActorPool
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
 from ray_jobs.parcels import Parcel, Weights, call_packed

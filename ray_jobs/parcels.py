@@ -13,7 +13,7 @@ from ray import cloudpickle
 from upath import UPath
 
 from mining.features.backbone import SIFT, Backbone
-from mining.storage import write_whole
+from mining.io.storage import write_whole
 
 Weights = dict[str, tuple[str, "ray.ObjectRef[bytes]"]]  # a file's name and content, by digest
 

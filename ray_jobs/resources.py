@@ -8,8 +8,8 @@ from typing import Any
 
 import ray
 
-from mining.engine import Placement
 from mining.errors import InputError
+from mining.execution.engine import Placement
 
 POLL_SECONDS = 1.0
 _DEFAULT_WAIT_SECONDS = 60

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import ray.data
 
-from mining.engine import WorkersLost
 from mining.errors import InputError
+from mining.execution.engine import WorkersLost
 from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
 from ray_jobs.resources import POLL_SECONDS, Request
 

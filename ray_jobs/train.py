@@ -15,8 +15,8 @@ from ray.util.queue import Queue
 from upath import UPath
 
 from mining.errors import InputError
-from mining.storage import is_local
-from mining.team import Team
+from mining.execution.team import Team
+from mining.io.storage import is_local
 from ray_jobs.resources import Request, working_nodes
 from ray_jobs.tally import this_node
 from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker

@@ -24,7 +24,7 @@ from ray.util.queue import Queue
 from torch import distributed
 
 from mining.errors import InputError
-from mining.team import Team, Value
+from mining.execution.team import Team, Value
 from ray_jobs.tally import this_node
 
 LOADER_GPUS = 0.25  # it runs the frozen trunk on views that the cache lacks

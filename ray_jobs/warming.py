@@ -4,7 +4,7 @@ import importlib
 
 import ray
 
-from mining.importing import collector_paused
+from mining.execution.importing import collector_paused
 
 _MOST_WORKERS = 32  # a small job should not fill a large cluster with idle processes
 
@@ -12,7 +12,7 @@ _MOST_WORKERS = 32  # a small job should not fill a large cluster with idle proc
 @ray.remote(max_retries=0, num_returns=0)
 def _import_libraries() -> None:
     with collector_paused():
-        for module in "mining.pipeline", "ray.data":
+        for module in "mining.pipeline.job", "ray.data":
             importlib.import_module(module)
 
 

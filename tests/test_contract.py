@@ -7,10 +7,10 @@ from upath import UPath
 import mining
 from benchmarks.planted import boxes_of
 from benchmarks.sameness import differences
-from mining.boxes import centres
 from mining.catalog.models import load_embedder, load_model, save_model
 from mining.collection import ImageFile
-from mining.engine import LocalEngine
+from mining.execution.engine import LocalEngine
+from mining.geometry.boxes import centres
 from mining.miners import REGISTRY, create_miner
 
 pytestmark = pytest.mark.parametrize("method", REGISTRY)

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from typer.testing import CliRunner
 
 import mining
-from mining.digests import digest
+from mining.io.digests import digest
 from ray_jobs.cli import app
 
 FIT, HELD_OUT = range(24), range(24, 44)

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 import mining
-from mining.importing import collector_paused
+from mining.execution.importing import collector_paused
 
 PACKAGE = Path(mining.__file__).parent
-TOP_DOWN = ["report", "exports", "applying", "evaluation", "demo", "job", "pipeline", "stages", "finetuning"]
-TOP_DOWN += ["catalog", "selection", "miners", "features", "grids", "collection"]
+TOP_DOWN = ["report", "exports", "evaluation", "demo", "api", "pipeline", "detection", "finetuning", "catalog"]
+TOP_DOWN += ["selection", "miners", "validation", "targets", "features", "grids", "collection", "geometry"]
+TOP_DOWN += ["progress", "execution", "io", "settings", "errors"]
 
 
 def imported_by(node):

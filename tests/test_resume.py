@@ -12,10 +12,10 @@ import pytest
 import mining
 from benchmarks.sameness import differences
 from mining.collection import read_collection
-from mining.engine import LocalEngine
+from mining.execution.engine import LocalEngine
 from mining.features.embedder import Embedder
 from mining.miners.vigmm_parm import VigmmParm
-from mining.stages import scanning
+from mining.pipeline import scanning
 from ray_jobs.cli import main
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.table_sql import query_tables
+from mining.io.table_sql import query_tables
 
 # Within an image, the patterns that say most come first.
 _JOINED = """

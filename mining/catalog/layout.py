@@ -11,11 +11,12 @@ import pyarrow as pa
 import safetensors.numpy
 from upath import UPath
 
+from mining.catalog.run_settings import stored_settings
 from mining.catalog.schema import FORMAT_VERSION, IMAGES_FILE, RUN_FILE, RUN_MARKER, RUNS, RUNS_FOLDER
 from mining.errors import InputError
-from mining.outputs import CATALOG_MARKER
-from mining.settings import Settings, parse_options
-from mining.storage import read_table
+from mining.io.outputs import CATALOG_MARKER
+from mining.io.storage import read_table
+from mining.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class StoredRun:
     def row(self) -> dict[str, Any]:
         """This run's row of the runs table."""
         rows = self.table(RUN_FILE).to_pylist()
-        if len(rows) != 1 or rows[0].get("run_id") != self.run_id or set(RUNS.names) - rows[0].keys():
+        if len(rows) != 1 or rows[0].get("run_id") != self.run_id or set(RUNS.names) - {"view_plan"} - rows[0].keys():
             raise InputError(f"The catalog is damaged: {self.folder / RUN_FILE} does not describe this run.")
         return rows[0]
 
@@ -43,11 +44,7 @@ class StoredRun:
 
     @property
     def settings(self) -> Settings:
-        stored = parse_options(Settings, json.loads(self.row["settings"]), "stored")
-        if "enlarging" in stored.backbone.model_fields_set:
-            return stored
-        # The detectors of a run without that key were fitted with this filter.
-        return stored.model_copy(update={"backbone": stored.backbone.model_copy(update={"enlarging": "bilinear"})})
+        return stored_settings(self.row)
 
     def table(self, file: str, columns: list[str] | None = None) -> pa.Table:
         try:

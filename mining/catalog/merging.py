@@ -8,8 +8,8 @@ from mining.catalog.layout import finished_runs
 from mining.catalog.publish import check_destination, publish, staging_folder
 from mining.catalog.reader import Catalog
 from mining.errors import InputError
-from mining.outputs import CATALOG_MARKER
-from mining.storage import absolute, write_whole
+from mining.io.outputs import CATALOG_MARKER
+from mining.io.storage import absolute, write_whole
 
 
 def merge(catalogs: Sequence[Catalog | str | os.PathLike[str]], out: str | os.PathLike[str]) -> Catalog:

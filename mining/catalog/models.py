@@ -17,9 +17,9 @@ from mining.features.embedder import Embedder
 from mining.features.network import Network
 from mining.features.onednn import unfuse_attention
 from mining.features.weights import weights_digest, weights_file
+from mining.io.storage import absolute, write_whole
 from mining.miners import create_miner
 from mining.miners.model import Model
-from mining.storage import absolute, write_whole
 
 
 def save_model(model: Model, folder: UPath) -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mining.collection import UnreadableImage, content_hash, decode, read_image_bytes
 from mining.errors import InputError
-from mining.storage import absolute
+from mining.io.storage import absolute
 
 if TYPE_CHECKING:
     from mining.catalog.reader import Catalog

@@ -12,8 +12,8 @@ from upath import UPath
 from mining.catalog.layout import check_format
 from mining.catalog.schema import FORMAT_VERSION, RUN_MARKER, RUNS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
-from mining.outputs import CATALOG_MARKER
-from mining.storage import is_local, last_modified, remove_folder, storage_errors, write_whole
+from mining.io.outputs import CATALOG_MARKER
+from mining.io.storage import is_local, last_modified, remove_folder, storage_errors, write_whole
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
 

@@ -13,9 +13,9 @@ from mining.catalog import sql
 from mining.catalog.layout import StoredRun, finished_runs, newest
 from mining.catalog.schema import PATTERNS
 from mining.errors import InputError
+from mining.io.names import find_category
+from mining.io.storage import absolute
 from mining.miners import method_name
-from mining.names import find_category
-from mining.storage import absolute
 
 
 class Catalog:

@@ -12,6 +12,8 @@ RUN_FILE = "run.parquet"
 IMAGES_FILE = "images.parquet"
 PATTERNS_FILE = "patterns.parquet"
 OCCURRENCES_PREFIX = "occurrences-"
+INSTANCES_PREFIX = "instances-"
+COPIES_FILE = "copies.parquet"
 EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
@@ -37,6 +39,7 @@ RUNS = pa.schema(
         "versions": pa.string(),
         "seconds": pa.string(),
         "category_notes": pa.string(),
+        "view_plan": pa.string(),
     }
 )
 
@@ -66,6 +69,8 @@ IMAGES = pa.schema(
         "is_reference": pa.bool_(),
         "in_panel": pa.bool_(),
         "counted": pa.bool_(),
+        "uncertain": pa.list_(pa.string()),
+        "attributes": pa.string(),
     }
 )
 
@@ -93,12 +98,19 @@ PATTERNS = pa.schema(
         "threshold": pa.float32(),
         "detector": pa.int32(),
         "details": pa.string(),
+        "role": pa.string(),
     }
 )
 
 OCCURRENCES = pa.schema(
     {"pattern_id": pa.string(), "image_id": pa.string()}
     | {name: pa.float32() for name in ("score", "x", "y", "width", "height")}
+)
+
+INSTANCES = pa.schema([*OCCURRENCES, ("instance", pa.int32())])
+
+COPIES = pa.schema(
+    dict.fromkeys(("run_id", "image_id", "other_image_id", "difference", "split", "other_split"), pa.string())
 )
 
 EPOCHS = pa.schema(
@@ -113,3 +125,7 @@ EXAMPLES = pa.schema([*OCCURRENCES, ("role", pa.string()), ("heat", HEAT)])
 
 def occurrences_file(run_folder: UPath, part: int) -> UPath:
     return run_folder / f"{OCCURRENCES_PREFIX}{part:05}.parquet"
+
+
+def instances_file(run_folder: UPath, part: int) -> UPath:
+    return run_folder / f"{INSTANCES_PREFIX}{part:05}.parquet"

@@ -3,10 +3,10 @@
 from mining.collection.collection import Collection
 from mining.collection.copies import content_hash, copy_sets, perceptual_hash
 from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_square
+from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.collection.inspection import Inspection, inspect_collection
 from mining.collection.listing import SourceOptions
 from mining.collection.reading import FORMATS, read_collection
-from mining.collection.storage import ImageFile, read_image_bytes
 
 __all__ = [
     "FORMATS",

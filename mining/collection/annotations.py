@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from mining.collection.decoding import Header, UnreadableImage, read_header
 from mining.collection.files import printable
+from mining.collection.image_files import open_image
 from mining.collection.listing import Box, Keypoint
-from mining.collection.storage import open_image
 
 _POINT = [("x", pa.float64()), ("y", pa.float64())]
 _SIZE = [("width", pa.float64()), ("height", pa.float64())]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mining.collection.annotations import box_table, keypoint_table
 from mining.collection.files import printable
 from mining.collection.listing import Box, Keypoint, Row, is_training
-from mining.table_sql import query_tables
+from mining.io.table_sql import query_tables
 
 HELD_OUT_SHARE = 0.4
 

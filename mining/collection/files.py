@@ -11,8 +11,8 @@ from bs4.dammit import UnicodeDammit
 from upath import UPath
 
 from mining.errors import InputError
-from mining.outputs import CATALOG_MARKER, FOLDER_MARKER
-from mining.storage import is_local
+from mining.io.outputs import CATALOG_MARKER, FOLDER_MARKER
+from mining.io.storage import is_local
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".pjpeg", ".mpo", ".png", ".apng", ".gif", ".webp", ".avif", ".heic"),

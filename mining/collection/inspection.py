@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from mining.batching import in_threads
 from mining.collection.collection import Collection
 from mining.collection.decoding import UnreadableImage, decode
-from mining.collection.storage import read_image_bytes
+from mining.collection.image_files import read_image_bytes
+from mining.execution.batching import in_threads
 
 TINY_BELOW = 10
 

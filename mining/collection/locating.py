@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from mining.collection.files import Source, is_image_name, without_suffix
 from mining.collection.listing import Row
-from mining.names import folded
+from mining.io.names import folded
 
 # Where images lie, as seen from the file that names them or from the folder above it. The first that holds any wins.
 _PLACES = (

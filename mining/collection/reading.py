@@ -12,7 +12,7 @@ from mining.collection.files import Source, printable
 from mining.collection.formats import cifar, coco, cub, folders, table, voc, yolo
 from mining.collection.listing import Listing, SourceOptions
 from mining.errors import InputError
-from mining.storage import is_local
+from mining.io.storage import is_local
 
 # A reader returns None for a source that is not in its format. Any folder of images passes for the last one.
 _READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mining.demo.marks import mark_image
-from mining.digests import seed_for
+from mining.io.digests import seed_for
 
 _FISH_SIDE = 320
 _Box = tuple[int, int, int, int]

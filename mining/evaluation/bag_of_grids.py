@@ -10,16 +10,16 @@ import numpy as np
 from scipy import sparse, stats
 from sklearn.svm import SVC
 
-from mining.batching import chunks
 from mining.collection import ImageFile
-from mining.digests import seed_for
-from mining.engine import Runner
 from mining.evaluation.context import Context, Images
 from mining.evaluation.intersection import intersection_kernel
+from mining.execution.batching import chunks
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.grids import Matcher, Patterns, merge_patterns
 from mining.grids.holes import hollowed
+from mining.io.digests import seed_for
 from mining.miners.base import Arrays
 from mining.miners.grima import Grima
 from mining.miners.grima.folds import mine_fold, outside_fold

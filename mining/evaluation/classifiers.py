@@ -12,8 +12,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
-from mining.engine import Runner
 from mining.evaluation.metrics import correct, mean_average_precision
+from mining.execution.engine import Runner
 
 FOLDS = 5
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
 from mining.catalog.models import load_embedder, load_model
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
-from mining.engine import Runner
+from mining.execution.batching import BATCH, chunks
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.miners.model import Model

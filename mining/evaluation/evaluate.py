@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mining.catalog import Catalog
-from mining.engine import Engine, Runner
 from mining.errors import InputError
 from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
@@ -16,8 +15,9 @@ from mining.evaluation.localisation import corloc, keypoints
 from mining.evaluation.proposals import proposals
 from mining.evaluation.quality import pattern_quality
 from mining.evaluation.streams import streams
+from mining.execution.engine import Engine, Runner
+from mining.execution.progress import Progress
 from mining.miners import method_name
-from mining.progress import Progress
 
 # Figures that can be written as JSON, or None for a run to which the section does not apply.
 Section = Callable[[Context], Mapping[str, Any] | None]

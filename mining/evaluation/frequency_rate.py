@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from mining.batching import BATCH, chunks
 from mining.collection import ImageFile
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
+from mining.execution.batching import BATCH, chunks
 from mining.features.backbone import Backbone
 from mining.features.embedder import Embedder
 from mining.features.maps import Features

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-from mining.boxes import centres, iou
 from mining.evaluation.context import Context, Images
 from mining.features.maps import Features
+from mining.geometry.boxes import centres, iou
 from mining.miners.base import take
 from mining.miners.model import Model
-from mining.statistics import wilson_interval
+from mining.validation.statistics import wilson_interval
 
 LEAST_IOU = 0.5
 WHOLE_IMAGE = np.array([0.0, 0.0, 1.0, 1.0])

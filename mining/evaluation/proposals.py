@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from mining.boxes import iou
 from mining.evaluation import segments
 from mining.evaluation.context import Context, Images
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
+from mining.geometry.boxes import iou
 from mining.miners.model import Model
 
 PROPOSALS = 5

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mining.boxes import area, centres, iou
 from mining.evaluation.context import Context
+from mining.geometry.boxes import area, centres, iou
 
 TOP = 5
 LARGEST_LOCAL_AREA = 0.25

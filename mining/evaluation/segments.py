@@ -8,8 +8,8 @@ from sklearn.cluster import ward_tree
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.preprocessing import normalize
 
-from mining.boxes import iou
-from mining.trimming import trimmed_boxes
+from mining.geometry.boxes import iou
+from mining.geometry.trimming import trimmed_boxes
 
 _TEMPERATURE = 0.2
 _FEWEST_CELLS = 3

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from mining.batching import BATCH, chunks
-from mining.boxes import area
 from mining.catalog.publish import staging_folder
 from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
@@ -18,10 +16,12 @@ from mining.evaluation.context import Context
 from mining.evaluation.judging import class_truths, classifier_figures, lead_figures
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
+from mining.execution.batching import BATCH, chunks
 from mining.features.embedder import Embedder, View
 from mining.features.maps import Features
 from mining.finetuning.batches import Example
 from mining.finetuning.tuning import trunk_of, tune
+from mining.geometry.boxes import area
 from mining.miners.model import Model
 
 Crop = tuple[ImageFile, View]

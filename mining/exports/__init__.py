@@ -10,14 +10,14 @@ from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
 from mining.catalog.sql import IS_OWN, ONE_ROW_AN_IMAGE
-from mining.engine import Runner
 from mining.errors import InputError
+from mining.execution.engine import Runner
+from mining.execution.progress import Progress
 from mining.exports.coco import write_coco
 from mining.exports.crops import write_crops
 from mining.exports.tables import write_matrix, write_occurrences
-from mining.outputs import local_path
-from mining.progress import Progress
-from mining.storage import Location
+from mining.io.outputs import local_path
+from mining.io.storage import Location
 
 FORMATS = ("coco", "csv", "crops", "matrix")
 

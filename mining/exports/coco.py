@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from mining.catalog.findings import Findings, label
-from mining.outputs import check_file, output_file
+from mining.io.outputs import check_file, output_file
 
 DESCRIPTION = "Patterns found by Fieldmark"  # by which the COCO reader knows that these are not a source's labels
 

@@ -4,14 +4,14 @@ import os
 from functools import partial
 from pathlib import Path
 
-from mining.batching import in_threads
 from mining.catalog.findings import Findings, label
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out
 from mining.collection import UnreadableImage
 from mining.errors import InputError
-from mining.names import some
-from mining.outputs import file_name, image_file_name, output_folder
-from mining.progress import Progress
+from mining.execution.batching import in_threads
+from mining.execution.progress import Progress
+from mining.io.names import some
+from mining.io.outputs import file_name, image_file_name, output_folder
 
 
 def write_crops(findings: Findings, pictures: Pictures, out: str | os.PathLike[str], progress: Progress) -> None:

@@ -12,8 +12,8 @@ from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
 from mining.catalog.spreadsheet import write_csv
 from mining.collection import ImageFile
-from mining.engine import Runner
-from mining.outputs import output_file
+from mining.execution.engine import Runner
+from mining.io.outputs import output_file
 
 _SCORES_AT_ONCE = 20_000_000
 _IMAGE_COLUMNS = ["path", "image_id", "split", "categories"]
@@ -34,7 +34,7 @@ def write_matrix(
     runner: Runner,
 ) -> None:
     """Scored afresh. In mining most images meet only their own category's patterns, and the gaps would tell which."""
-    from mining.applying.detectors import load_detectors, score_matrix  # imports torch
+    from mining.detection.detectors import load_detectors, score_matrix  # imports torch
 
     ids = findings.patterns["pattern_id"].to_pylist()
     step = max(_SCORES_AT_ONCE // max(len(ids), 1), 1)

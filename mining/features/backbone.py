@@ -4,11 +4,11 @@ import threading
 from dataclasses import dataclass
 from functools import lru_cache
 
-from mining.digests import digest
 from mining.errors import InputError
+from mining.execution.importing import collector_paused
 from mining.features.device import inference_dtype
 from mining.features.maps import Extractor
-from mining.importing import collector_paused
+from mining.io.digests import digest
 from mining.settings import BackboneSettings
 
 # Raise this when decoding or preprocessing changes what a cached feature would be.

@@ -10,7 +10,7 @@ import safetensors.numpy
 from upath import UPath
 
 from mining.errors import InputError
-from mining.storage import absolute, is_local, last_modified, write_whole
+from mining.io.storage import absolute, is_local, last_modified, write_whole
 
 DEFAULT_GIGABYTES = 10.0
 _SUFFIX = ".features"

@@ -26,8 +26,8 @@ from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.device import best_device
 from mining.features.maps import Features
+from mining.io.storage import is_local
 from mining.settings import BackboneSettings
-from mining.storage import is_local
 
 _LARGEST_ZOOM = 8  # bounds the resolution at which a tiny crop is decoded
 _REQUESTS_AT_ONCE = 8

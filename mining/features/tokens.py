@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from mining.batching import BATCH
+from mining.execution.batching import BATCH
 from mining.features.device import best_device, inference_dtype
 from mining.features.onednn import dots
 

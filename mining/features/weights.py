@@ -14,8 +14,8 @@ import torchvision
 from upath import UPath
 
 from mining.errors import InputError
+from mining.io.storage import is_local
 from mining.settings import BackboneSettings
-from mining.storage import is_local
 
 TORCHVISION_PREFIX = "torchvision/"
 _HUB_FILE = "model.safetensors"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mining.batching import chunks
 from mining.collection import ImageFile
-from mining.digests import seed_for
+from mining.execution.batching import chunks
 from mining.features.embedder import Embedder, View
+from mining.io.digests import seed_for
 from mining.settings import FinetuneSettings
 
 _SMALLEST_CROP = 0.6  # of a side

@@ -8,12 +8,12 @@ from functools import lru_cache
 import torch
 from torch import nn
 
-from mining.digests import digest
 from mining.errors import InputError
 from mining.features.backbone import Backbone
 from mining.features.maps import Extractor
 from mining.features.network import Network, NetworkExtractor
 from mining.features.weights import weights_file
+from mining.io.digests import digest
 from mining.settings import BackboneSettings
 
 _loading = threading.Lock()

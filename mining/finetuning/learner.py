@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from mining.execution.team import Team
 from mining.features.device import best_device, inference_dtype
 from mining.finetuning.batches import Batch, Batches
 from mining.finetuning.layers import Tail, Trunk
 from mining.finetuning.objective import Objective, Outcome
 from mining.finetuning.queues import Entries
 from mining.finetuning.softmax import places
-from mining.team import Team
 
 _FIRST_IMAGES = 32  # of each category, to fill its queue
 _IMAGES_FOR_THE_MEAN = 64

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from mining.digests import seed_for
 from mining.errors import InputError
+from mining.execution.team import Team
 from mining.features.device import best_device, inference_dtype
 from mining.finetuning.batches import Batch, Batches
 from mining.finetuning.learner import Learner
 from mining.finetuning.softmax import cross_entropy
-from mining.team import Team
+from mining.io.digests import seed_for
 
 _FEWEST_STEPS_BETWEEN_REFITS = 200
 _LARGEST_GRADIENT = 5.0

@@ -8,12 +8,12 @@ from scipy.optimize import linear_sum_assignment
 from torch import nn
 from torch.nn.functional import normalize
 
+from mining.execution.team import Team
 from mining.finetuning.queues import Entries, Queues
 from mining.finetuning.softmax import JointSoftmax, cross_entropy
 from mining.miners.vigmm_parm.losses import multi_pattern_loss, sampled_triplet_loss
 from mining.miners.vigmm_parm.mixture import MOST_COMPONENTS
 from mining.settings import FinetuneSettings
-from mining.team import Team
 
 _FIRST_FEATURES_AN_IMAGE = 4
 _NUDGE = 0.1  # of a new pattern, from the one that it splits from towards its own Gaussian

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from mining.digests import seed_for
+from mining.execution.team import Team
+from mining.io.digests import seed_for
 from mining.miners.vigmm_parm.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from mining.settings import FinetuneSettings
-from mining.team import Team
 
 
 class Entries(NamedTuple):

@@ -9,9 +9,8 @@ import safetensors.torch
 import torch
 from upath import UPath
 
-from mining.digests import digest
-from mining.engine import Runner
 from mining.errors import InputError
+from mining.execution.engine import Runner
 from mining.features.backbone import SIFT, Backbone
 from mining.features.embedder import Embedder
 from mining.features.network import Network
@@ -20,8 +19,9 @@ from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail, Trunk
 from mining.finetuning.learner import NETWORK_PREFIX, SOFTMAX_PREFIX
 from mining.finetuning.loop import Checkpoint, Training, read_checkpoint
+from mining.io.digests import digest
+from mining.io.storage import write_whole
 from mining.settings import FinetuneSettings
-from mining.storage import write_whole
 
 _FEWEST_IMAGES_A_WORKER = 8  # of a batch, unless the user names the number of workers
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mining.errors import InputError
-from mining.importing import resolve_name
+from mining.execution.importing import resolve_name
 from mining.settings import parse_options
 
 if TYPE_CHECKING:

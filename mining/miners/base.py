@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
-from mining.boxes import HALF_HEIGHT, peak_boxes
 from mining.collection import ImageFile
-from mining.engine import Placement
+from mining.execution.engine import Placement
 from mining.features.embedder import Embedder
 from mining.features.maps import Arrays as Arrays
 from mining.features.maps import Derived, Features
+from mining.geometry.boxes import HALF_HEIGHT, peak_boxes
 from mining.settings import Options
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import normalize
 
 from mining.features.tokens import best_matches, peak_responses, rough
-from mining.thresholds import FEWEST_MARKED, LARGEST_MARKED_SHARE, MARK_RATE_RATIO
+from mining.validation.thresholds import FEWEST_MARKED, LARGEST_MARKED_SHARE, MARK_RATE_RATIO
 
 _TOKEN_SEEDS = 1536  # a logo of four cells in a fifth of the images gets five of them
 _SCREENED_IMAGES = 80

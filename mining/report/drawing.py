@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from mining.catalog.pictures import Row
 from mining.errors import InputError
-from mining.outputs import check_file, output_file
+from mining.io.outputs import check_file, output_file
 from mining.report.graphics import Window
 
 PAPER, WELL, INK, QUIET = "#faf8f4", "#efebe3", "#20262b", "#626b70"

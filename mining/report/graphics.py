@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mining.catalog.pictures import Row
-from mining.coverage import coverage
+from mining.geometry.coverage import coverage
 
 _CONTEXT = 1.5  # a crop's side, in sides of its box
 _LEAST_CROP = 0.35  # of the image's shorter side

@@ -10,9 +10,9 @@ import numpy as np
 from mining.catalog import Catalog
 from mining.catalog.pictures import Pictures, Row
 from mining.collection import UnreadableImage
-from mining.engine import Runner
 from mining.errors import InputError
-from mining.progress import Progress
+from mining.execution.engine import Runner
+from mining.execution.progress import Progress
 from mining.settings import BackboneSettings
 
 if TYPE_CHECKING:

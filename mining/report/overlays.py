@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from mining.batching import in_threads
 from mining.catalog.findings import Findings, label
 from mining.catalog.pictures import Row
 from mining.collection import decode, read_image_bytes
 from mining.errors import InputError
-from mining.outputs import check_folder, image_file_name, output_folder
+from mining.execution.batching import in_threads
+from mining.io.outputs import check_folder, image_file_name, output_folder
 from mining.report.drawing import check_png, draw_boxes, is_png, save_png
 from mining.report.graphics import Window
 

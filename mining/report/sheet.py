@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mining.batching import in_threads
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.sql import IS_OWN
 from mining.collection import UnreadableImage
 from mining.errors import InputError
-from mining.progress import Progress
+from mining.execution.batching import in_threads
+from mining.execution.progress import Progress
 from mining.report.drawing import INK, PAPER, QUIET, check_png, draw_boxes, font, save_png, view_of
 from mining.report.graphics import VEIL, crop_window, percent, whole_window
 from mining.report.masks import pixel_masks

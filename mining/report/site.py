@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from mining.batching import in_threads
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.spreadsheet import write_csv
 from mining.collection import UnreadableImage
-from mining.digests import digest
-from mining.outputs import local_path, output_folder
-from mining.progress import Progress
+from mining.execution.batching import in_threads
+from mining.execution.progress import Progress
+from mining.io.digests import digest
+from mining.io.outputs import local_path, output_folder
 from mining.report import graphics
 from mining.report.content import Content
 from mining.report.masks import has_masks, pixel_masks

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mining.boxes import area, iou
+from mining.geometry.boxes import area, iou
 from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import WIDE, Evidence, gather_evidence, recut
 from mining.selection.locality import LocalityCheck

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mining.batching import BATCH, chunks
-from mining.boxes import CRISP, area, centres, peak_boxes
+from mining.execution.batching import BATCH, chunks
 from mining.features.maps import Features
 from mining.features.tokens import mean_token
+from mining.geometry.boxes import CRISP, area, centres, peak_boxes
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
-from mining.thresholds import best_thresholds
+from mining.validation.thresholds import best_thresholds
 
 _IMAGES_FOR_MAPS = 32
 # Levels at which a box is cut, from a map's median to its peak.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mining.boxes import area, centres, intersection, scaled
 from mining.collection import ImageFile
-from mining.digests import seed_for
 from mining.features.embedder import View
 from mining.features.maps import Features
+from mining.geometry.boxes import area, centres, intersection, scaled
+from mining.io.digests import seed_for
 from mining.miners.base import Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
 

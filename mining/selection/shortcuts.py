@@ -5,8 +5,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from mining.boxes import centres
 from mining.collection import decode, read_image_bytes
+from mining.geometry.boxes import centres
 from mining.miners.base import Sample
 
 _FEWEST_OCCURRENCES = 4

@@ -49,7 +49,7 @@ def main() -> None:
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except Exception as error:
-        from mining.storage import storage_errors
+        from mining.io.storage import storage_errors
 
         if not isinstance(error, storage_errors()):
             raise

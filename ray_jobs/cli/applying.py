@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import mining
 from mining.errors import InputError
-from mining.importing import collector_paused
+from mining.execution.importing import collector_paused
 from mining.settings import parse_options
 from ray_jobs.cli import choices, options
 from ray_jobs.cli.output import check_one_form, print_json, print_table
@@ -34,7 +34,7 @@ def match(
 ) -> None:
     """Find a catalog's patterns in an image or a collection."""
     from mining.collection import SourceOptions, read_collection
-    from mining.engine import Runner
+    from mining.execution.engine import Runner
     from mining.exports.coco import check_coco_file, write_coco
     from mining.progress import ConsoleProgress
     from mining.report.overlays import check_overlays, write_overlays
@@ -51,7 +51,7 @@ def match(
         check_overlays(draw, len(collection.images))
 
     with collector_paused():
-        from mining.applying.matching import find_in  # imports torch
+        from mining.detection.matching import find_in  # imports torch
 
     with open_engine(engine, address) as chosen:
         findings = find_in(opened, patterns, collection, weights, Runner(chosen, ConsoleProgress()))

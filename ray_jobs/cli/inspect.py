@@ -1,6 +1,6 @@
 """`inspect`."""
 
-from mining.names import some
+from mining.io.names import some
 from ray_jobs.cli import options
 from ray_jobs.cli.output import print_json, printable
 

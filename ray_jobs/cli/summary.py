@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
-from mining.names import some
+from mining.io.names import some
 from ray_jobs.cli.output import printable
 
 _MOST_NAMED = 10

@@ -14,7 +14,7 @@ import mining
 from mining import InputError
 from mining.collection import read_collection
 from mining.exports.coco import coco_ids
-from mining.outputs import file_name
+from mining.io.outputs import file_name
 
 OWN = """
     SELECT o.*, path, category FROM occurrences o JOIN patterns USING (pattern_id) JOIN images USING (image_id)

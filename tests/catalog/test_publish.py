@@ -10,7 +10,7 @@ import pytest
 import mining
 from mining import Catalog, InputError
 from mining.catalog.publish import publish, staging_folder
-from mining.storage import absolute
+from mining.io.storage import absolute
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from pycocotools import mask
 import mining
 from mining import Catalog, InputError
 from mining.catalog.spreadsheet import write_csv
-from mining.digests import digest
+from mining.io.digests import digest
 
 
 def test_tables_are_plain_parquet(mined):

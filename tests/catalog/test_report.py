@@ -15,10 +15,10 @@ from PIL import Image
 import mining
 from mining import InputError
 from mining.catalog.schema import EXAMPLES
-from mining.coverage import coverage
-from mining.digests import digest
+from mining.geometry.coverage import coverage
+from mining.io.digests import digest
+from mining.pipeline.examples import choose_examples
 from mining.report.drawing import colour
-from mining.stages.examples import choose_examples
 
 
 def read_page(file):

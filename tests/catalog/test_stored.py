@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import mining
-from mining.boxes import iou
 from mining.catalog.schema import FORMAT_VERSION
+from mining.geometry.boxes import iou
 
 STORED = Path(__file__).with_name("stored")
 

@@ -8,10 +8,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse, stats
 
 import mining
-from mining.engine import Runner
 from mining.evaluation import bag_of_grids
 from mining.evaluation.bag_of_grids import Fold, compare_bags, paired_tests
 from mining.evaluation.intersection import intersection_kernel
+from mining.execution.engine import Runner
 
 
 @given(arrays(np.int32, (5, 7), elements=st.integers(0, 4)))

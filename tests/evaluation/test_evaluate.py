@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score
 from typer.testing import CliRunner
 
 import mining
-from mining.boxes import centres, iou
+from mining.geometry.boxes import centres, iou
 from ray_jobs.cli import app
 
 KEYPOINTS = ["eye", "tail"]

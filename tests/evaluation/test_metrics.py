@@ -14,12 +14,12 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 from torchvision.ops import box_iou
 
-from mining.engine import Runner
 from mining.evaluation import classifiers, metrics, proposals, segments
 from mining.evaluation.classification import layout, pool5
 from mining.evaluation.judging import classifier_figures
 from mining.evaluation.localisation import best_overlaps, strongest_parts
 from mining.evaluation.streams import crop_boxes
+from mining.execution.engine import Runner
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

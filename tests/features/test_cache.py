@@ -10,11 +10,11 @@ from upath import UPath
 
 from mining import InputError
 from mining.collection import ImageFile
-from mining.digests import digest
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder, View
 from mining.features.maps import Features
+from mining.io.digests import digest
 from mining.settings import BackboneSettings
 
 ENTRY = {"maps": np.arange(1000, dtype=np.uint8)}

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
+from mining.execution.team import Team
 from mining.finetuning.objective import Objective
 from mining.finetuning.queues import Entries, Queues
 from mining.finetuning.softmax import SCALE, JointSoftmax, cross_entropy
 from mining.miners.vigmm_parm.losses import MARGIN, multi_pattern_loss, sampled_triplet_loss
 from mining.settings import FinetuneSettings
-from mining.team import Team
 
 ALONE = Team(print)
 CHANNELS = 24

@@ -14,7 +14,8 @@ from upath import UPath
 
 from mining import InputError
 from mining.collection import ImageFile
-from mining.engine import LocalEngine, Runner
+from mining.execution.engine import LocalEngine, Runner
+from mining.execution.progress import Progress
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder, current_hash
@@ -22,7 +23,6 @@ from mining.features.weights import weights_file
 from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail
 from mining.finetuning.tuning import trunk_of, tune
-from mining.progress import Progress
 from mining.settings import DEFAULT_BACKBONE, BackboneSettings, FinetuneSettings, Settings
 
 

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import mining
-from mining.boxes import centres
 from mining.catalog.models import load_model, load_network
 from mining.collection import read_image_bytes
 from mining.demo import Species, draw_collection
 from mining.features.embedder import View, render
 from mining.features.maps import Features
+from mining.geometry.boxes import centres
 from mining.miners import create_miner
 from mining.miners.base import Sample, Task, Unit, take
 from mining.miners.patternnet import neurons

@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 from torch.nn.functional import normalize
 
 import mining
-from mining.boxes import centres, iou
 from mining.features.maps import Features
+from mining.geometry.boxes import centres, iou
 from mining.miners import create_miner
 from mining.miners.upm import alignment, regions, support
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mining import InputError
-from mining.engine import Runner
+from mining.execution.engine import Runner
 
 PLACEMENTS = ["shards", "actors", "tasks"]
 

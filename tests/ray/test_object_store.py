@@ -18,8 +18,8 @@ from benchmarks.scale import TINY_BACKBONE
 from cluster.one_machine import free_port
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
-from mining.stages import scanning
-from mining.storage import absolute
+from mining.io.storage import absolute
+from mining.pipeline import scanning
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on the PATH")
 
@@ -72,7 +72,7 @@ def expected(s3, tiny, tmp_path_factory):
 def test_a_job_resumes_and_embeds_nothing_twice(s3, tiny, expected, monkeypatch):
     monkeypatch.setenv("FIELDMARK_CACHE", "s3://data/cache")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("mining.pipeline.score", lambda *arguments: 1 / 0)
+        patch.setattr("mining.pipeline.job.score", lambda *arguments: 1 / 0)
         mining.mine("s3://data/tiles", "s3://data/catalog", **tiny)
     monkeypatch.delattr(Embedder, "_extract")
     with monkeypatch.context() as patch:

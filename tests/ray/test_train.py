@@ -13,9 +13,9 @@ import torch
 
 import mining
 from mining.catalog import schema
-from mining.engine import LocalEngine
+from mining.execution.engine import LocalEngine
+from mining.execution.progress import Progress
 from mining.features.weights import weights_file
-from mining.progress import Progress
 from ray_jobs.connect import ray_engine
 
 pytestmark = pytest.mark.slow

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from torchvision.ops import box_iou
 
-from mining import statistics
-from mining.boxes import area, iou, peak_boxes
+from mining.geometry.boxes import area, iou, peak_boxes
 from mining.selection.evidence import peak_focus
-from mining.thresholds import best_thresholds
+from mining.validation import statistics
+from mining.validation.thresholds import best_thresholds
 
 seeds = st.integers(0, 10**6)
 counts = st.integers(1, 60).flatmap(lambda images: st.tuples(st.integers(0, images), st.just(images)))

@@ -5,7 +5,7 @@ import pytest
 
 import mining
 from benchmarks.planted import boxes_of, with_shuffled_labels
-from mining.boxes import iou
+from mining.geometry.boxes import iou
 
 
 def planted_under(catalog, pattern, truth):

@@ -18,7 +18,7 @@ from mining.collection.listing import (
 )
 from mining.collection.locating import locate
 from mining.errors import InputError
-from mining.names import folded
+from mining.io.names import folded
 
 NO_COLUMN = "none"
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from mining.collection.files import Source, stem
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
-from mining.names import folded
+from mining.io.names import folded
 
 
 def read(source: Source, options: SourceOptions) -> Listing | None:

@@ -11,7 +11,7 @@ import yaml
 from mining.collection.files import Source, stem, without_suffix
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
 from mining.collection.locating import locate
-from mining.names import folded
+from mining.io.names import folded
 
 _UNIT_FRAME = (1.0, 1.0)
 

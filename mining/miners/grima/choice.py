@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mining.grids import Matcher, Patterns
-from mining.thresholds import standing_out
+from mining.validation.thresholds import standing_out
 
 _SHORTLIST = 1500
 _PER_WORD_SET = 2

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from mining.batching import chunks
 from mining.errors import InputError
+from mining.execution.batching import chunks
 from mining.features.device import inference_dtype
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor, peak_responses, response_maps, rough, rough_images

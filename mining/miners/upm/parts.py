@@ -13,7 +13,7 @@ from mining.miners.upm.objects import Objects, transaction_kind
 from mining.miners.upm.options import UpmOptions
 from mining.miners.upm.regions import kmeans_distances, largest_regions, memberships, region_means
 from mining.miners.upm.support import cell_centres
-from mining.statistics import LEAST_COLLECTION_FREQUENCY
+from mining.validation.statistics import LEAST_COLLECTION_FREQUENCY
 
 UNSEEN = -1.0  # the score of a part that has no cell: no cosine is lower
 _MOST_DESCRIPTORS = 1000

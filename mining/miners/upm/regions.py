@@ -6,8 +6,8 @@ from scipy import ndimage
 from torch.nn.functional import interpolate, normalize
 
 from mining.features.tokens import as_tensor
+from mining.geometry.trimming import trimmed_boxes
 from mining.miners.upm.support import cell_centres
-from mining.trimming import trimmed_boxes
 
 _ZOOM = 3  # odd, so that each cell's centre is a point of the finer grid
 _STRAY_SHARE = 0.004  # of a region's sum may lie beyond each edge of its box

@@ -6,19 +6,19 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.applying.detectors import Detectors, load_detectors
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.schema import FACTS, IMAGES, OCCURRENCES
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
-from mining.engine import Engine, Runner
+from mining.detection.detectors import Detectors, load_detectors
 from mining.errors import InputError
-from mining.names import some
-from mining.progress import Progress
+from mining.execution.engine import Engine, Runner
+from mining.execution.progress import Progress
+from mining.io.names import some
+from mining.io.storage import Location
+from mining.pipeline.preflight import check_source
+from mining.pipeline.scanning import ScanRow, find_hits
 from mining.settings import parse_options
-from mining.stages.preflight import check_source
-from mining.stages.scanning import ScanRow, find_hits
-from mining.storage import Location
 
 
 def match(

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mining.applying.detectors import load_detectors, score_matrix
 from mining.catalog import Catalog
 from mining.collection import ImageFile
-from mining.engine import Runner
+from mining.detection.detectors import load_detectors, score_matrix
 from mining.errors import InputError
-from mining.storage import Location, absolute
+from mining.execution.engine import Runner
+from mining.io.storage import Location, absolute
 
 
 class PatternScores(TransformerMixin, BaseEstimator):

@@ -7,18 +7,9 @@ from contextlib import contextmanager, nullcontext
 import rich.progress
 from rich.console import Console
 
+from mining.execution.progress import Progress
+
 _SECONDS_BETWEEN_LOG_LINES = 30
-
-
-class Progress:
-    """Shows nothing: the default of the Python API."""
-
-    @contextmanager
-    def stage(self, title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-        yield lambda count: None
-
-    def note(self, text: str) -> None:
-        pass
 
 
 class ConsoleProgress(Progress):

@@ -6,16 +6,16 @@ import pyarrow as pa
 from upath import UPath
 
 from mining.catalog import schema
-from mining.engine import Runner
 from mining.errors import InputError
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.finetuning.batches import Example
 from mining.finetuning.stored import stored_softmax
 from mining.finetuning.tuning import trunk_of, tune
+from mining.io.storage import write_table, write_whole
+from mining.pipeline.embedding import Samples, embed_samples
+from mining.pipeline.listing import Listing
 from mining.settings import FinetuneSettings, Settings
-from mining.stages.embedding import Samples, embed_samples
-from mining.stages.listing import Listing
-from mining.storage import write_table, write_whole
 
 
 @dataclass(frozen=True)

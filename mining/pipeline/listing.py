@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mining.collection import Collection, ImageFile, read_collection
-from mining.digests import seed_for
 from mining.errors import InputError
-from mining.names import find_category, matching
-from mining.storage import absolute
+from mining.io.digests import seed_for
+from mining.io.names import find_category, matching
+from mining.io.storage import absolute
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mining.digests import digest
 from mining.errors import InputError
+from mining.io.digests import digest
 
 # The readers of collections pass over a folder that holds one of these.
 CATALOG_MARKER = "fieldmark.json"

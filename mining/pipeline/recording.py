@@ -12,14 +12,14 @@ from upath import UPath
 
 from mining.catalog import schema
 from mining.catalog.models import save_model
-from mining.digests import digest
 from mining.features.backbone import Backbone
+from mining.io.digests import digest
+from mining.io.storage import write_table
 from mining.miners.model import Model
+from mining.pipeline.fitting import Fitted
+from mining.pipeline.listing import Listing
+from mining.pipeline.scanning import Scan
 from mining.settings import Settings
-from mining.stages.fitting import Fitted
-from mining.stages.listing import Listing
-from mining.stages.scanning import Scan
-from mining.storage import write_table
 
 _PACKAGES = ("fieldmark", "torch", "timm", "scikit-learn", "numpy", "pillow")
 _IDENTIFYING_COLUMNS = ("image_id", "categories", "split", "group", "content_hash")
@@ -69,6 +69,9 @@ class Record:
             "category_notes": json.dumps(notes),
         }
         images = self._images.append_column("run_id", pa.repeat(run_id, len(self._images)))
+        for column in schema.IMAGES:
+            if column.name not in images.column_names:
+                images = images.append_column(column, pa.nulls(len(images), column.type))
         write_table(folder / schema.RUN_FILE, pa.Table.from_pylist([run], schema.RUNS))
         write_table(folder / schema.IMAGES_FILE, images.select(schema.IMAGES.names).cast(schema.IMAGES))
         write_table(folder / schema.PATTERNS_FILE, patterns)

@@ -10,19 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from mining.batching import BATCH, chunks
 from mining.catalog.schema import FACTS, HEAT
 from mining.collection import ImageFile
-from mining.digests import digest
-from mining.engine import Runner
+from mining.execution.batching import BATCH, chunks
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder, ImageFacts, current_hash
 from mining.features.maps import Features
+from mining.io.digests import digest
+from mining.io.storage import as_parquet, write_whole
 from mining.miners.base import Arrays, take
 from mining.miners.model import Model
-from mining.stages.examples import heat_maps
-from mining.stages.listing import Listing, image_files
-from mining.stages.resuming import Checkpoints, Piece, arrays_digest
-from mining.storage import as_parquet, write_whole
+from mining.pipeline.examples import heat_maps
+from mining.pipeline.listing import Listing, image_files
+from mining.pipeline.resuming import Checkpoints, Piece, arrays_digest
 
 HITS = pa.schema(
     [("pattern", pa.int32()), ("row", pa.int64())]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mining import statistics
+from mining.validation import statistics
 
 # In a category that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
 _LARGEST_SHARE = 0.1

@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from upath import UPath
 
 from mining.catalog.publish import publish, staging_folder
-from mining.digests import digest
-from mining.engine import Runner
 from mining.errors import Failure
+from mining.execution.engine import Runner
+from mining.execution.stopwatch import Stopwatch
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
+from mining.io.digests import digest
+from mining.io.storage import remove_folder
 from mining.miners import create_miner
+from mining.pipeline.counting import counted_images
+from mining.pipeline.embedding import embed_samples
+from mining.pipeline.fitting import fit
+from mining.pipeline.listing import Listing
+from mining.pipeline.preflight import preflight
+from mining.pipeline.recording import Record
+from mining.pipeline.resuming import Checkpoints
+from mining.pipeline.scanning import scan
+from mining.pipeline.scoring import score
 from mining.settings import Settings
-from mining.stages.counting import counted_images
-from mining.stages.embedding import embed_samples
-from mining.stages.fitting import fit
-from mining.stages.listing import Listing
-from mining.stages.preflight import preflight
-from mining.stages.recording import Record
-from mining.stages.resuming import Checkpoints
-from mining.stages.scanning import scan
-from mining.stages.scoring import score
-from mining.stopwatch import Stopwatch
-from mining.storage import remove_folder
 
 
 def run_job(
@@ -44,7 +44,7 @@ def run_job(
         watch.lap("load")
         tuned = None
         if settings.finetune:
-            from mining.stages.finetuning import finetune  # seconds of imports that other jobs do without
+            from mining.pipeline.finetuning import finetune  # seconds of imports that other jobs do without
 
             tuned = finetune(listing, settings, settings.finetune, embedder, staging / "tuned", runner)
             embedder = tuned.embedder

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from mining.collection import copy_sets
-from mining.stages.listing import Listing
-from mining.stages.scanning import Scan
+from mining.pipeline.listing import Listing
+from mining.pipeline.scanning import Scan
 
 
 def counted_images(listing: Listing, scan: Scan) -> np.ndarray:

@@ -7,15 +7,15 @@ from itertools import chain
 
 import numpy as np
 
-from mining.batching import chunks
 from mining.collection import ImageFile, copy_sets
-from mining.engine import Runner
 from mining.errors import InputError
+from mining.execution.batching import chunks
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder, ImageFacts
+from mining.io.names import some
 from mining.miners.base import Sample
-from mining.names import some
+from mining.pipeline.listing import Listing
 from mining.settings import SampleSettings
-from mining.stages.listing import Listing
 
 FEWEST_FIT_IMAGES = 4
 _IMAGES_IN_MEMORY = 64

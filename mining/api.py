@@ -7,15 +7,15 @@ from typing import Any
 from mining.catalog import Catalog
 from mining.catalog.publish import check_destination
 from mining.collection import SourceOptions, read_collection
-from mining.engine import Engine, Runner
 from mining.errors import CategoriesFailed, InputError
-from mining.importing import collector_paused
+from mining.execution.engine import Engine, Runner
+from mining.execution.importing import collector_paused
+from mining.execution.progress import Progress
+from mining.execution.stopwatch import Stopwatch
+from mining.io.storage import Location, absolute
 from mining.miners import REGISTRY, method_name
-from mining.progress import Progress
+from mining.pipeline.listing import list_images
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
-from mining.stages.listing import list_images
-from mining.stopwatch import Stopwatch
-from mining.storage import Location, absolute
 
 
 def mine(
@@ -56,7 +56,7 @@ def mine(
     watch.lap("list")
 
     with collector_paused():
-        from mining.pipeline import run_job  # imports torch
+        from mining.pipeline.job import run_job  # imports torch
 
     added, failures = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
     if failures:

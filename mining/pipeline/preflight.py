@@ -12,11 +12,11 @@ from itertools import islice
 from upath import UPath
 
 from mining.collection import Collection, ImageFile
-from mining.engine import Runner
 from mining.errors import InputError
+from mining.execution.engine import Runner
 from mining.features.device import inference_dtype
 from mining.features.embedder import Embedder, current_hash
-from mining.storage import storage_errors, write_whole
+from mining.io.storage import storage_errors, write_whole
 
 _FILES_TRIED = 20
 _ADVICE = "Use a path that every node mounts, or an object store's URI with its credentials on every node."

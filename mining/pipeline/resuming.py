@@ -19,9 +19,9 @@ import safetensors.numpy
 from upath import UPath
 
 import mining
-from mining.digests import digest
+from mining.io.digests import digest
+from mining.io.storage import write_whole
 from mining.miners.base import Arrays
-from mining.storage import write_whole
 
 Piece = tuple[Arrays, Any]  # arrays, and anything that JSON can hold
 _HEADER = "/header"

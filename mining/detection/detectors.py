@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.models import load_embedder, load_model
 from mining.collection import ImageFile
-from mining.engine import Runner
+from mining.execution.batching import BATCH, chunks
+from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.miners.model import Model
 

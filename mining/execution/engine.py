@@ -10,10 +10,10 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
-from mining.batching import BATCH, chunks
 from mining.errors import InputError
-from mining.progress import Progress
-from mining.team import Team
+from mining.execution.batching import BATCH, chunks
+from mining.execution.progress import Progress
+from mining.execution.team import Team
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -12,20 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.applying.detectors import Detectors, load_detectors
-from mining.batching import BATCH, chunks
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.sql import IS_OWN
 from mining.collection import ImageFile
-from mining.coverage import coverage
-from mining.engine import Runner
+from mining.detection.detectors import Detectors, load_detectors
 from mining.errors import InputError
+from mining.execution.batching import BATCH, chunks
+from mining.execution.engine import Runner
+from mining.execution.progress import Progress
 from mining.features.embedder import Embedder
+from mining.geometry.coverage import coverage
+from mining.io.storage import Location, absolute
 from mining.miners.base import take
 from mining.miners.model import PATTERNS_AT_ONCE
-from mining.progress import Progress
-from mining.storage import Location, absolute
 
 _SHORTLIST, _EXAMPLES = 30, 6  # patterns, and the occurrences that stand for each
 _NEAREST, _SEARCHED = 3, 100  # patterns, and the occurrences of each among which the nearest are sought

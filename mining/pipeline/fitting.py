@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mining.digests import digest, seed_for
-from mining.engine import Runner
 from mining.errors import Failure
+from mining.execution.engine import Runner
 from mining.features.maps import Derived, Features
+from mining.io.digests import digest, seed_for
 from mining.miners.base import Arrays, Miner, Sample, Task, Unit, concatenate, pattern_count
 from mining.miners.model import Model
+from mining.pipeline.embedding import Samples
+from mining.pipeline.resuming import Checkpoints, Piece, arrays_digest
 from mining.selection import Selection, select
-from mining.stages.embedding import Samples
-from mining.stages.resuming import Checkpoints, Piece, arrays_digest
 
 _loading = threading.Lock()
 

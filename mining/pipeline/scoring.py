@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from upath import UPath
 
-from mining import statistics
 from mining.catalog.schema import EXAMPLES_FILE, OCCURRENCES, PATTERNS, occurrences_file
-from mining.digests import digest
-from mining.engine import Runner
+from mining.execution.engine import Runner
+from mining.io.digests import digest
+from mining.io.storage import read_table, write_table
 from mining.miners.base import Miner, take
-from mining.stages.examples import choose_examples
-from mining.stages.fitting import Fitted
-from mining.stages.listing import Listing
-from mining.stages.scanning import HitFile, Scan
-from mining.storage import read_table, write_table
+from mining.pipeline.examples import choose_examples
+from mining.pipeline.fitting import Fitted
+from mining.pipeline.listing import Listing
+from mining.pipeline.scanning import HitFile, Scan
+from mining.validation import statistics
 
 _IMAGES_A_FILE = 16_384
 

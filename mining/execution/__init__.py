@@ -1,0 +1,1 @@
+"""Where work runs: the engine interface, the local engine and progress."""

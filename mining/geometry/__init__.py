@@ -1,0 +1,1 @@
+"""Boxes, and finding them in response maps."""

@@ -1,0 +1,1 @@
+"""Storage, safe outputs, digests, and names as users type them."""

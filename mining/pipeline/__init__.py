@@ -1,0 +1,1 @@
+"""The stages of `mine`. `job.py` runs them in order."""

@@ -1,1 +1,0 @@
-"""The stages of a mining job, in the order that `mining.pipeline` calls them."""

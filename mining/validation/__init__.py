@@ -1,0 +1,1 @@
+"""Which images count as evidence, and the statistics."""
