@@ -14,7 +14,8 @@ from mining.io.table_sql import query_tables
 
 HELD_OUT_SHARE = 0.4
 
-_ROW_SCHEMA = pa.schema([(name, pa.bool_() if name == "annotated" else pa.string()) for name in Row._fields])
+_FLAGS = ("annotated", "uncertain")
+_ROW_SCHEMA = pa.schema([(name, pa.bool_() if name in _FLAGS else pa.string()) for name in Row._fields])
 _IMAGE_SCHEMA = pa.schema(
     [
         ("image_id", pa.string()),
@@ -24,6 +25,8 @@ _IMAGE_SCHEMA = pa.schema(
         ("group", pa.string()),
         ("source_id", pa.string()),
         ("annotated", pa.bool_()),
+        ("uncertain", pa.list_(pa.string())),
+        ("attributes", pa.string()),
     ]
 )
 
@@ -32,7 +35,9 @@ _IMAGES_QUERY = """
 WITH images AS (
     SELECT
         path,
-        list_sort(list_distinct(list(nfc_normalize(category)))) AS categories,
+        list_sort(list_distinct(list(nfc_normalize(if(uncertain, NULL, category))))) AS categories,
+        list_sort(list_distinct(list(nfc_normalize(if(uncertain, category, NULL))))) AS doubted,
+        min(attributes) AS attributes,
         coalesce(bool_or(list_contains($training, split)), false) AS training,
         min("group") AS "group",
         min(source_id) AS source_id,
@@ -52,7 +57,10 @@ SELECT
     END AS split,
     "group",
     source_id,
-    annotated
+    annotated,
+    list_filter(doubted, lambda name: NOT list_contains(categories, name)) AS uncertain,
+    attributes,
+    usable AS own_split
 FROM images, own_split ORDER BY path
 """
 
@@ -62,8 +70,11 @@ class Collection:
     """The images of a source, without pixels.
 
     `images` is sorted by path. Its column `annotated` is false where the source says nothing about an image, so
-    that it may show any category. `category_ids` maps a category's name to the source's own id for it.
-    `notes` are sentences for the user about pictures in the folder that were left out.
+    that it may show any category. `uncertain` lists the categories for which an image is neither a positive nor a
+    negative. `attributes` holds the source's other columns as the text of a JSON object, or is null.
+
+    `own_split` is false if the split was made by hash. `category_ids` maps a category's name to the source's own id
+    for it. `description` says how the source was read, and `notes` are sentences about what was left out.
     """
 
     source: str
@@ -74,6 +85,8 @@ class Collection:
     notes: tuple[str, ...] = ()
     read_boxes: Callable[[], Iterable[Box]] = field(default=tuple, repr=False)
     read_keypoints: Callable[[], Iterable[Keypoint]] = field(default=tuple, repr=False)
+    description: str = ""
+    own_split: bool = False
 
     def boxes(self) -> pa.Table:
         """image_id, category, x, y, width, height in pixels of the upright image, and ignore (crowd or difficult)."""
@@ -84,8 +97,8 @@ class Collection:
         return keypoint_table(self.root, self.images, self.read_keypoints())
 
 
-def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
-    """Merge the rows of each image, and give it an id and a split."""
+def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool]:
+    """One row an image, with an id and a split; and whether that split is the source's own."""
     listed = _row_table(rows)
     splits = listed["split"].drop_null().unique().to_pylist()
     parameters = {
@@ -93,7 +106,8 @@ def image_table(source: str, rows: Iterable[Row]) -> pa.Table:
         "training": ["train", *filter(is_training, splits)],
         "held_out_below": f"{int(HELD_OUT_SHARE * 16**8):08x}",
     }
-    return query_tables(_IMAGES_QUERY, parameters, listed=listed).cast(_IMAGE_SCHEMA)
+    images = query_tables(_IMAGES_QUERY, parameters, listed=listed)
+    return images.drop_columns("own_split").cast(_IMAGE_SCHEMA), any(images["own_split"][:1].to_pylist())
 
 
 def _row_table(rows: Iterable[Row]) -> pa.Table:

@@ -36,6 +36,8 @@ class Row(NamedTuple):
     group: str | None = None
     source_id: str | None = None
     annotated: bool = False  # The source has looked at this image, so having no category means showing none.
+    uncertain: bool = False  # The image may or may not show `category`.
+    attributes: str | None = None  # The source's other columns, as a JSON object.
 
 
 class Box(NamedTuple):

@@ -46,14 +46,14 @@ def _read(location: UPath, options: SourceOptions) -> Collection:
     for format_name in formats:
         if (listing := _READERS[format_name](source, options)) is None:
             continue
-        images = image_table(name, listing.rows)
+        images, own_split = image_table(name, listing.rows)
         if not len(images):
             raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
         root = printable(str(source.root))
         notes = () if source.named else tuple(_notes(source, images))
-        return Collection(
-            name, root, format_name, images, listing.category_ids, notes, listing.boxes, listing.keypoints
-        )
+        marks = listing.boxes, listing.keypoints
+        description = f"Read {len(images):,} images as {format_name}."
+        return Collection(name, root, format_name, images, listing.category_ids, notes, *marks, description, own_split)
     if formats != FORMATS:
         raise InputError(f"Found no collection in the format {formats[0]} at {name}. Check the path and the options.")
     raise InputError(
