@@ -4,7 +4,6 @@ A perceptual hash has two parts. Thumbnails of brightness and colour tell scenes
 strongest fine frequencies tell apart what thumbnails blur: small objects on a plain ground, or two shots of one scene.
 """
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,11 +23,6 @@ _NEIGHBOURS = 8
 _SEARCH_RADIUS = 16
 _SEARCH_SLACK = 2  # The search may miss a neighbour beyond a third of the radius, which keeps it fast.
 _CHUNK = 2_000
-
-
-def content_hash(data: bytes) -> str:
-    """A hex digest that is equal only for the same bytes."""
-    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def perceptual_hash(pixels: np.ndarray) -> bytes:

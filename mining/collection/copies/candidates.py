@@ -1,0 +1,66 @@
+"""A few pairs for each image that may be copies: near in the backbone's features, in layout, or in many keypoints."""
+
+import numpy as np
+
+import mining.collection.copies.keypoints as keypoints
+from mining.collection.copies.fingerprints import THUMBNAIL_SIDE
+from mining.collection.copies.neighbours import near_pairs
+from mining.execution.batching import chunks
+
+_BY_FEATURES, _BY_LAYOUT, _BY_KEYPOINTS = 4, 2, 5  # candidates for each image
+_LAYOUT_FREQUENCIES = 10
+_VOTE_DISTANCE = 0.1 * keypoints.DESCRIPTOR_LENGTH**2  # the squared distance at which a vote falls to 1 / e
+_IMAGES_AT_ONCE = 4096
+
+
+def candidate_pairs(records: np.ndarray, families: np.ndarray, seeking: np.ndarray) -> np.ndarray:
+    """Distinct [pairs, 2] rows, the lower first. Each pair has a seeker, and spans two families."""
+    layouts = np.concatenate([_layouts(part) for part in chunks(records["thumbnail"], _IMAGES_AT_ONCE)])
+    pairs = [
+        near_pairs(_centred(records["features"]), families, seeking, _BY_FEATURES, trees=8, leaf_size=1024)[:2],
+        near_pairs(_centred(layouts), families, seeking, _BY_LAYOUT, trees=4, leaf_size=1024)[:2],
+        _sharing_keypoints(records["keypoints"], families, seeking),
+    ]
+    return np.unique(np.sort(np.hstack(pairs).T, axis=1), axis=0)
+
+
+def _centred(vectors: np.ndarray) -> np.ndarray:
+    """int8 vectors of one length, without what all images share."""
+    centred = _unit(vectors.astype(np.float32))
+    centred -= centred.mean(axis=0)
+    return np.rint(127 * _unit(centred)).astype(np.int8)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+
+
+def _layouts(thumbnails: np.ndarray) -> np.ndarray:
+    """[images, dimensions]: the strengths of coarse frequencies, which no mirroring or quarter turn changes."""
+    orders = np.arange(_LAYOUT_FREQUENCIES)
+    cosines = np.rint(64 * np.cos(np.outer(orders, np.arange(THUMBNAIL_SIDE) + 0.5) * np.pi / THUMBNAIL_SIDE))
+    # Amplitudes in photos fall as 1 / frequency; this evens them out.
+    strengths = np.abs(cosines @ thumbnails @ cosines.T) * np.hypot(orders, orders[:, None])
+    rows, columns = np.triu_indices(_LAYOUT_FREQUENCIES)
+    across, down = strengths[:, rows, columns], strengths[:, columns, rows]
+    return np.hstack([across + down, np.abs(across - down)[:, rows != columns]])
+
+
+def _sharing_keypoints(records: np.ndarray, families: np.ndarray, seeking: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Seekers and the images that their keypoints vote for most."""
+    present = records["scale"] > 0
+    owners = np.nonzero(present)[0]
+    descriptors = keypoints.descriptors_of(records[present])
+    voters, chosen, distances = near_pairs(descriptors, families[owners], seeking[owners], 2, trees=4, leaf_size=384)
+    pairs, pair_of_vote = np.unique(owners[voters] * len(records) + owners[chosen], return_inverse=True)
+    votes = np.bincount(pair_of_vote, np.rint(1000 * np.exp(-distances / _VOTE_DISTANCE)) + 100)
+    seekers, others = np.divmod(pairs, len(records))
+    best = best_of_each(seekers, votes, _BY_KEYPOINTS)
+    return seekers[best], others[best]
+
+
+def best_of_each(owners: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of each owner's `count` highest scores."""
+    order = np.lexsort((-scores, owners))
+    ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    return order[ranks < count]

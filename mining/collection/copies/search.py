@@ -1,0 +1,139 @@
+"""The search for copies: from fingerprints to pairs that were checked in pixels."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mining.collection.copies.alignment import align
+from mining.collection.copies.candidates import best_of_each, candidate_pairs
+from mining.collection.copies.comparison import Picture, difference, picture_of
+from mining.collection.copies.fingerprints import as_records
+from mining.collection.decoding import UnreadableImage
+from mining.collection.image_files import ImageFile, read_image_bytes
+from mining.errors import InputError
+from mining.execution.batching import chunks
+from mining.execution.engine import Runner
+
+_SCHEMA = pa.schema({"first": pa.int64(), "second": pa.int64(), "difference": pa.string()})
+_MIN_THUMBNAIL_CORRELATION = 0.7
+_CHECKS_AN_IMAGE = 4
+_PAIRS_TO_ALIGN_A_TASK = 2048
+_PAIRS_TO_CHECK_A_TASK = 512
+_SEEKERS_A_FAMILY = 2
+
+Copy = tuple[int, int, str]  # two rows, and how the images differ
+
+
+class _Check(NamedTuple):
+    rows: tuple[int, int]
+    files: tuple[ImageFile, ImageFile]
+    families: tuple[int, int]
+    transform: np.ndarray
+
+
+def find_copies(
+    fingerprints: Sequence[bytes], files: Sequence[ImageFile], runner: Runner, searched: np.ndarray | None = None
+) -> pa.Table:
+    """Pairs of images that show the same picture: the indices `first` < `second`, and their `difference` in words.
+
+    The pairs connect each family of copies, but are not all of its pairs. `files` need their `content_hash`.
+    `searched` masks the images that an earlier call compared with each other. No pair within it is returned.
+    """
+    searched = np.zeros(len(files), bool) if searched is None else np.asarray(searched, bool)
+    copies: list[Copy] = []
+    # One image stands for all with the same bytes. In the order of the hashes, the order of the files cannot matter.
+    distinct: dict[str | None, int] = {}
+    for row in sorted(range(len(files)), key=lambda row: (files[row].content_hash, not searched[row])):
+        original = distinct.setdefault(files[row].content_hash, row)
+        if original != row and not searched[row]:
+            copies.append((original, row, "identical"))
+    rows = list(distinct.values())
+    records = as_records(fingerprints[row] for row in rows)
+    near = _near_copies(records, [files[row] for row in rows], ~searched[rows], runner)
+    copies += [(rows[first], rows[second], words) for first, second, words in near]
+    ordered = sorted((min(first, second), max(first, second), words) for first, second, words in copies)
+    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, copy, strict=True)) for copy in ordered], _SCHEMA)
+
+
+def _near_copies(records: np.ndarray, files: Sequence[ImageFile], new: np.ndarray, runner: Runner) -> list[Copy]:
+    """Search in rounds. An image's nearest may all be of its own clump, so families that grew look further."""
+    copies: list[Copy] = []
+    families, seeking = np.arange(len(records)), new
+    tried = np.empty(0, np.int64)
+    while seeking.any():
+        pairs = candidate_pairs(records, families, seeking)
+        pairs = pairs[~np.isin(pairs @ [len(records), 1], tried)]
+        tried = np.append(tried, pairs @ [len(records), 1])
+        found = _checked(*_likely(records, pairs, runner), files, families, runner)
+        copies += found
+        families = _components(np.array([copy[:2] for copy in copies], int).reshape(-1, 2), len(records))
+        grown = np.flatnonzero(new & np.isin(families, families[[first for first, _, _ in found]]))
+        seeking = np.zeros(len(records), bool)
+        seeking[grown[best_of_each(families[grown], grown, _SEEKERS_A_FAMILY)]] = True
+    return copies
+
+
+def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs whose thumbnails agree once aligned, best first, and their transforms."""
+    if not len(pairs):
+        return pairs, np.empty((0, 2, 3))
+    tasks = []
+    for part in chunks(pairs, _PAIRS_TO_ALIGN_A_TASK):
+        rows, renumbered = np.unique(part, return_inverse=True)
+        tasks.append((records[rows], renumbered.reshape(-1, 2)))
+    transforms, scores = map(
+        np.concatenate, zip(*runner.map("Looking for copies", _align, tasks, "tasks"), strict=True)
+    )
+    best = np.unique(best_of_each(pairs.ravel(), scores.repeat(2), _CHECKS_AN_IMAGE) // 2)
+    best = best[scores[best] >= _MIN_THUMBNAIL_CORRELATION]
+    best = best[np.argsort(-scores[best], kind="stable")]
+    return pairs[best], transforms[best]
+
+
+def _align(task: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    return align(*task)
+
+
+def _checked(
+    pairs: np.ndarray, transforms: np.ndarray, files: Sequence[ImageFile], families: np.ndarray, runner: Runner
+) -> list[Copy]:
+    """The pairs that are copies. Pairs that share images go to one task, which reads each file once."""
+    clusters = _components(pairs, len(files))[pairs[:, 0]]
+    order = np.argsort(clusters, kind="stable")
+    checks = [
+        _Check((first, second), (files[first], files[second]), (families[first], families[second]), transform)
+        for (first, second), transform in zip(pairs[order].tolist(), transforms[order], strict=True)
+    ]
+    found = runner.map("Checking copies", _check, chunks(checks, _PAIRS_TO_CHECK_A_TASK), "tasks")
+    return [copy for part in found for copy in part]
+
+
+def _check(checks: Sequence[_Check]) -> list[Copy]:
+    from scipy.cluster.hierarchy import DisjointSet
+
+    read, copies = cache(_read), []
+    joined = DisjointSet(family for check in checks for family in check.families)
+    for check in checks:
+        if not joined.connected(*check.families) and (words := difference(*map(read, check.files), check.transform)):
+            joined.merge(*check.families)
+            copies.append((*check.rows, words))
+    return copies
+
+
+def _read(file: ImageFile) -> Picture:
+    try:
+        return picture_of(read_image_bytes(file.root, file.path))
+    except UnreadableImage as reason:
+        raise InputError(f"{file.path} can no longer be read from {file.root} ({reason}).") from reason
+
+
+def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A label for each of `count` rows, equal for those that [pairs, 2] connect."""
+    # Imported here because workers, which only make fingerprints, should start quickly.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(len(pairs), bool), pairs.T), (count, count)), directed=False)[1]
