@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import time
-import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -12,10 +10,10 @@ from upath import UPath
 from mining.catalog.layout import check_format
 from mining.catalog.schema import FORMAT_VERSION, RUN_MARKER, RUNS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
+from mining.io.digests import signed_name
 from mining.io.outputs import CATALOG_MARKER
-from mining.io.storage import is_local, last_modified, remove_folder, storage_errors, write_whole
-
-_ABANDONED_SECONDS = 7 * 24 * 3600
+from mining.io.scratch import scratch_folder
+from mining.io.storage import is_local, storage_errors, write_whole
 
 
 def check_destination(catalog: UPath) -> None:
@@ -41,30 +39,25 @@ def check_destination(catalog: UPath) -> None:
 def staging_folder(catalog: UPath) -> Iterator[UPath]:
     """A place inside the catalog, on the same file system, that readers ignore. It is removed at the end."""
     check_destination(catalog)
-    folder, is_new = catalog / STAGING_FOLDER / uuid.uuid4().hex, not catalog.exists()
+    is_new = not catalog.exists()
     try:
-        write_whole(folder / "started", b"")
-    except OSError as error:
-        raise InputError(f"Cannot write to {catalog}: {error.strerror or error}.") from error
-    try:
-        _remove_abandoned(folder.parent)
-        yield folder
+        with contextlib.ExitStack() as stack:
+            try:
+                folder = stack.enter_context(scratch_folder(catalog / STAGING_FOLDER))
+            except OSError as error:
+                raise InputError(f"Cannot write to {catalog}: {error.strerror or error}.") from error
+            yield folder
     finally:
-        remove_folder(folder)
         if is_local(catalog):
             with contextlib.suppress(OSError):
-                folder.fs.rmdir(folder.parent.path)  # fails, as it should, while another job is staging
+                catalog.fs.rmdir((catalog / STAGING_FOLDER).path)  # fails, as it should, while another job is staging
                 if is_new:
                     catalog.fs.rmdir(catalog.path)  # likewise unless the job failed before it published anything
 
 
-def _remove_abandoned(staging: UPath) -> None:
-    """What jobs left that were killed and never run again."""
-    for folder in staging.iterdir():
-        with contextlib.suppress(OSError):
-            changes = map(last_modified, folder.fs.find(folder.path, detail=True).values())
-            if time.time() - max(changes, default=time.time()) > _ABANDONED_SECONDS:
-                remove_folder(folder)
+def resume_folder(catalog: UPath, key: str) -> UPath:
+    """Where the job `key` keeps its checkpoints. It is not created here, and is cleared after a week without change."""
+    return catalog / STAGING_FOLDER / signed_name("resume-", key)
 
 
 def publish(staged: UPath, catalog: UPath, run_id: str, finished: datetime | None = None) -> None:

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 Location = str | os.PathLike[str]
+
+PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")  # the name of a file while `write_whole` writes it
 
 
 def absolute(location: Location) -> UPath:
@@ -41,10 +44,22 @@ def write_whole(path: UPath, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(data)
+        with naming_in_errors(path):
+            partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming_in_errors(path: Path | UPath) -> Iterator[None]:
+    """Add `path` to an OSError that names no file, such as that of a write to a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None and error.filename is None:
+            error.filename = str(path)
+        raise
 
 
 def remove_folder(folder: UPath) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from upath import UPath
 
@@ -48,8 +49,8 @@ def test_a_collection_past_the_budget_still_hits_for_its_first_part(tmp_path):
 
 def test_the_least_recently_used_go_first(tmp_path):
     fill(cache_in(tmp_path), KEYS[:30])
-    for age, file in enumerate(sorted(tmp_path.rglob("*.features"))):
-        os.utime(file, (age, age))
+    for age, key in enumerate(KEYS[:30]):
+        os.utime(FeatureCache(UPath(tmp_path), 0)._path(key), (age, age))
     (tmp_path / "thesis.txt").write_text("not the cache's")
     later = cache_in(tmp_path)
     np.testing.assert_array_equal(later.get(KEYS[0])["maps"], ENTRY["maps"])
@@ -77,6 +78,38 @@ def test_a_damaged_entry_or_an_unwritable_folder_is_a_miss(tmp_path):
     assert cache.get(KEYS[0]) is None
     fill(blocked := cache_in(file / "below-a-file"), KEYS[:5])
     assert blocked.get(KEYS[0]) is None
+
+
+def test_any_damage_or_another_keys_entry_is_a_miss(tmp_path):
+    fill(cache := cache_in(tmp_path), KEYS[:2])
+    file, random = cache._path(KEYS[0]), np.random.default_rng(0)
+    whole = file.read_bytes()
+    for start, length in zip(random.integers(len(whole), size=100), random.integers(1, 400, 100), strict=True):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[start : start + length] ^= 0xFF
+        file.write_bytes(damaged.tobytes())
+        assert cache.get(KEYS[0]) is None
+    for content in b"", bytes(len(whole)), cache._path(KEYS[1]).read_bytes():
+        file.write_bytes(content)
+        assert cache.get(KEYS[0]) is None
+    cache.put(KEYS[0], ENTRY)
+    np.testing.assert_array_equal(cache.get(KEYS[0])["maps"], ENTRY["maps"])
+
+
+def test_trimming_deletes_only_what_fieldmark_wrote(tmp_path):
+    fill(cache_in(tmp_path), KEYS[:3])
+    users = ["project/train.features", "train.features", "ab/train.features", f"ab/{'ab' * 20}.features"]
+    users += [f"backup/{file.relative_to(tmp_path)}" for file in tmp_path.rglob("*.features")]
+    files = dict.fromkeys([*users, f"ab/.{'0' * 32}.partial"], b"text")
+    files[f"cd/{'cd' * 20}.features"] = safetensors.numpy.save({"maps": np.ones(9, np.float16)})
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+        os.utime(tmp_path / name, (0, 0))
+    (tmp_path / (being_written := f"ab/.{'1' * 32}.partial")).touch()
+    cache_in(tmp_path, 0).trim()
+    left = {file.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*") if file.is_file()}
+    assert left == {*users, being_written}
 
 
 @pytest.mark.parametrize("budget", ["ten", "nan", "inf", "-1"])
