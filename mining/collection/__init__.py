@@ -6,6 +6,7 @@ from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.collection.inspection import Inspection, inspect_collection
 from mining.collection.listing import SourceOptions
+from mining.collection.outages import MissingRoot
 from mining.collection.reading import FORMATS, read_collection
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Decoded",
     "ImageFile",
     "Inspection",
+    "MissingRoot",
     "SourceOptions",
     "UnreadableImage",
     "content_hash",

@@ -29,7 +29,12 @@ FORMATS = tuple(_READERS)
 _UNSUPPORTED_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".jxl", ".svg", ".psd", ".dcm")
 
 
-def read_collection(source: str | os.PathLike, options: SourceOptions = SourceOptions()) -> Collection:  # noqa: B008
+def read_collection(
+    source: str | os.PathLike,
+    options: SourceOptions = SourceOptions(),  # noqa: B008
+    *,
+    need_labels: bool = True,
+) -> Collection:
     """List a folder, an annotation file or a single image, without decoding any image."""
     try:
         return _read(_absolute(source), options)
