@@ -14,13 +14,16 @@ class CatalogFiles(fsspec.AbstractFileSystem):
     protocol = "catalog"
     cachable = False
 
-    def __init__(self, files: list[UPath]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._files = {str(number): file for number, file in enumerate(files)}
-        self._numbers = {file: number for number, file in self._files.items()}
+        self._files: dict[str, UPath] = {}
+        self._numbers: dict[UPath, str] = {}
 
-    def scan(self, files: list[UPath]) -> str:
-        return f"read_parquet({[f'{self.protocol}://{self._numbers[file]}' for file in files]})"
+    def addresses(self, files: list[UPath]) -> list[str]:
+        """Let SQL read these files, and give the names by which it can."""
+        for file in files:
+            self._files[self._numbers.setdefault(file, str(len(self._numbers)))] = file
+        return [f"{self.protocol}://{self._numbers[file]}" for file in files]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         return {"name": path, "type": "file", "size": self._file(path).stat().st_size}

@@ -1,4 +1,4 @@
-"""Occurrences with their patterns and images, from a catalog or from `match`: what the exports are made of."""
+"""Boxes with their patterns and images, from a catalog or from `match`: what the exports are made of."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from mining.io.table_sql import query_tables
 # Within an image, the patterns that say most come first.
 _JOINED = """
     SELECT path, pattern_id, method, category, kind, rank, confirmed, precision, score, x, y, o.width, o.height,
-        image_id, categories AS image_categories
-    FROM occurrences o JOIN patterns USING (pattern_id) JOIN images USING (image_id)
-    ORDER BY path, image_id, confirmed DESC, f1 DESC, rank, pattern_id
+        image_id, categories AS image_categories, instance
+    FROM boxes o JOIN patterns USING (pattern_id) JOIN images USING (image_id)
+    ORDER BY path, image_id, confirmed DESC, f1 DESC, rank, pattern_id, instance
 """
 
 
@@ -23,16 +23,28 @@ _JOINED = """
 class Findings:
     patterns: pa.Table
     images: pa.Table  # the readable ones, each once, with the `root` that its `path` starts from
-    occurrences: pa.Table
+    instances: pa.Table  # schema.INSTANCES
     category_ids: dict[str, str]  # the source's own, by name
 
+    @property
+    def occurrences(self) -> pa.Table:
+        """The best instance of each pattern and image."""
+        return self.instances.filter(pc.field("instance") == 0)
+
     def table(self) -> pa.Table:
-        """One row an occurrence."""
-        return query_tables(_JOINED, patterns=self.patterns, images=self.images, occurrences=self.occurrences)
+        """One row an occurrence, with its image's path and its pattern's figures."""
+        return self._joined(self.occurrences).drop_columns("instance")
+
+    def instance_table(self) -> pa.Table:
+        """One row a box: the columns of `table`, and `instance`."""
+        return self._joined(self.instances)
+
+    def _joined(self, boxes: pa.Table) -> pa.Table:
+        return query_tables(_JOINED, patterns=self.patterns, images=self.images, boxes=boxes)
 
     def by_image(self) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
-        """Each image that has occurrences, with its rows of `table`."""
-        table = self.table()
+        """Each image that has boxes, with its rows of `instance_table`."""
+        table = self.instance_table()
         rows = pc.index_in(table["image_id"], self.images["image_id"].combine_chunks()).to_numpy()
         starts = np.flatnonzero(np.diff(rows, prepend=-1))
         for start, length in zip(starts, np.diff(starts, append=len(rows)), strict=True):

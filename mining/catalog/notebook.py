@@ -3,21 +3,21 @@
 import base64
 import contextlib
 import io
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Protocol
 
 import jinja2
+import pyarrow as pa
 from PIL import ImageOps
 
-from mining.catalog.pictures import Pictures, Row, cut_out
+from mining.catalog.pictures import Pictures, Row, StoredCatalog, cut_out, save_picture
 from mining.collection import UnreadableImage
-
-if TYPE_CHECKING:
-    from mining.catalog.reader import Catalog
 
 _PATTERNS, _CROPS, _SIDE = 12, 4, 72
 
 _EXAMPLES = f"""
-    SELECT e.* EXCLUDE heat, i AS image FROM examples e JOIN chosen USING (pattern_id) JOIN images i USING (image_id)
+    SELECT e.* EXCLUDE heat, i AS image FROM examples e
+    SEMI JOIN chosen USING (pattern_id) JOIN images i USING (image_id)
     WHERE role = 'best' QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY score DESC) <= {_CROPS}
     ORDER BY score DESC
 """
@@ -32,9 +32,13 @@ _TABLE = """
 """
 
 
-def as_html(catalog: "Catalog") -> str:
-    best, pictures = catalog.patterns(top=1), Pictures(catalog)
-    shown = best[:_PATTERNS]
+class _Queryable(StoredCatalog, Protocol):
+    def query(self, statement: str, *, tables: Mapping[str, pa.Table]) -> pa.Table: ...
+
+
+def as_html(catalog: _Queryable, best: pa.Table) -> str:
+    """A table of the first rows of `best`, which are rows of the patterns table."""
+    shown, pictures = best[:_PATTERNS], Pictures(catalog)
     crops: dict[str, list[str]] = {key: [] for key in shown["pattern_id"].to_pylist()}
     for example in catalog.query(_EXAMPLES, tables={"chosen": shown}).to_pylist():
         with contextlib.suppress(UnreadableImage):
@@ -45,5 +49,5 @@ def as_html(catalog: "Catalog") -> str:
 
 def _crop(pictures: Pictures, example: Row) -> str:
     crop = cut_out(pictures.open(example["image"], 8 * _SIDE), example["image"], example)
-    ImageOps.fit(crop, (_SIDE, _SIDE)).save(encoded := io.BytesIO(), "JPEG")
+    save_picture(ImageOps.fit(crop, (_SIDE, _SIDE)), encoded := io.BytesIO())
     return base64.b64encode(encoded.getvalue()).decode()

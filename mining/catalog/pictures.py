@@ -1,33 +1,43 @@
 """The pictures behind a catalog's rows, also after they have moved."""
 
 import os
+import posixpath
 from collections.abc import Mapping
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, Protocol
 
 import numpy as np
 from PIL import Image
+from upath import UPath
 
-from mining.collection import UnreadableImage, content_hash, decode, read_image_bytes
+from mining.catalog.layout import StoredRun
+from mining.catalog.trust import check_may_open
+from mining.collection import MissingRoot, UnreadableImage, content_hash, decode, read_image_bytes
 from mining.errors import InputError
 from mining.io.storage import absolute
 
-if TYPE_CHECKING:
-    from mining.catalog.reader import Catalog
-
 Row = Mapping[str, Any]
 
-MOVED_HINT = "If the images have moved, name their folder with --images."
+MOVED_HINT = "If the images have moved or are remote, name their folder with --images."
 _FOLDERS_UP = 3
 
 
-class Pictures:
-    """Looks in `folder`, where the images were when mined, and near the catalog. Only the same content counts."""
+class StoredCatalog(Protocol):
+    location: UPath
+    all_runs: list[StoredRun]
 
-    def __init__(self, catalog: "Catalog", folder: str | os.PathLike[str] | None = None) -> None:
+
+class Pictures:
+    """Looks in `folder`, where the images were when mined, and near the catalog. Only the same content counts.
+
+    A remote place is opened only if it is in the same store as the catalog or as `folder`.
+    """
+
+    def __init__(self, catalog: StoredCatalog, folder: str | os.PathLike[str] | None = None) -> None:
         given = [] if folder is None else [absolute(folder)]
-        if given and not given[0].is_dir():
-            raise InputError(f"--images must name a folder, and {folder} is not one.")
+        if given and not given[0].exists():
+            raise InputError(f"--images must name a folder or an archive, and {folder} does not exist.")
+        self._catalog, self._given = catalog.location, next(iter(given), None)
         near = list(catalog.location.parents)[:_FOLDERS_UP]
         self._mined_from = {
             (run.run_id, is_reference): run.row[column]
@@ -42,7 +52,7 @@ class Pictures:
             self._roots[key] = [
                 *map(str, given),
                 root,
-                *(str(place / tail) for place in given + near for tail in tails),
+                *(posixpath.join(str(place), tail) for place in given + near for tail in tails),
             ]
 
     def open(self, image: Row, at_least: int | None = None) -> Image.Image:
@@ -50,23 +60,44 @@ class Pictures:
         return decode(self.find(image)[1], at_least).image
 
     def root(self, image: Row) -> str:
-        """Where the image's path starts from now. For a lost image, where it did: the cache may still know it."""
+        """Where the image's path starts from now. For a lost image, where it did: the cache may still know it.
+
+        Raises `InputError` if that place may not be opened.
+        """
         try:
             return self.find(image)[0]
         except UnreadableImage:
-            return self._mined_from[image["run_id"], image["is_reference"]]
+            root = self._mined_from[image["run_id"], image["is_reference"]]
+        self._check_may_open(root, image["path"])
+        return root
 
     def find(self, image: Row) -> tuple[str, bytes]:
+        """The root that the image lies under, and its bytes. Raises `UnreadableImage`."""
         reason = "file not found"
         for root in self._roots.get((image["run_id"], image["is_reference"]), []):
             try:
+                self._check_may_open(root, image["path"])
+            except InputError:
+                reason = "remote, and not contacted without --images"
+                continue
+            try:
                 data = read_image_bytes(root, image["path"])
-            except UnreadableImage:
+            except (UnreadableImage, MissingRoot):
                 continue
             if content_hash(data) == image["content_hash"]:
                 return root, data
             reason = "changed since it was mined"
         raise UnreadableImage(reason)
+
+    def _check_may_open(self, root: str, path: str) -> None:
+        for named in [path] if "://" in path else [root, posixpath.join(root, path)]:
+            check_may_open(self._catalog, named, "--images", self._given)
+
+
+def save_picture(picture: Image.Image, file: Path | IO[bytes], format: str = "JPEG", **options: Any) -> None:
+    """The pixels alone. Pillow would copy a comment, or other metadata, from the picture that this was made from."""
+    picture.info.clear()
+    picture.save(file, format, **options)
 
 
 def cut_out(picture: Image.Image, image: Row, box: Row) -> Image.Image:

@@ -1,17 +1,18 @@
-"""Adding runs to a catalog, so that a crash or a second writer never damages what is there."""
+"""Adding runs and scans to a catalog, so that a crash or a second writer never damages what is there."""
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from upath import UPath
 
-from mining.catalog.layout import check_format
-from mining.catalog.schema import FORMAT_VERSION, RUN_MARKER, RUNS_FOLDER, STAGING_FOLDER
+from mining.catalog.layout import Damaged, StoredFiles, check_format, file_digest, read_marker
+from mining.catalog.schema import FINISHED_MARKER, FORMAT_VERSION, RUN_FILE, RUNS_FOLDER, SCANS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
 from mining.io.digests import signed_name
-from mining.io.outputs import CATALOG_MARKER
+from mining.io.outputs import CATALOG_MARKER, local_path
 from mining.io.scratch import scratch_folder
 from mining.io.storage import is_local, storage_errors, write_whole
 
@@ -20,6 +21,8 @@ def check_destination(catalog: UPath) -> None:
     """Refuse a place that holds anything but a catalog. Nothing is written."""
     # fsspec names the package that a URI needs in an ImportError.
     unreadable: tuple[type[Exception], ...] = (*storage_errors(), ImportError)
+    if is_local(catalog):
+        local_path(catalog.path)  # refuses a loop of links, and a path that leads through a file
     try:
         if catalog.is_file():
             raise InputError(f"{catalog} is a file. --out must be a new or empty folder, or a catalog.")
@@ -61,25 +64,55 @@ def resume_folder(catalog: UPath, key: str) -> UPath:
 
 
 def publish(staged: UPath, catalog: UPath, run_id: str, finished: datetime | None = None) -> None:
-    """Move a staged run into view. The same run a second time keeps its files, and becomes the newest again."""
-    if not (catalog / CATALOG_MARKER).exists():
+    """Move a staged run into view. A stored run of that id becomes the newest again, and is repaired if damaged."""
+    mark_as_catalog(catalog)
+    _publish(staged, catalog / RUNS_FOLDER / run_id, finished or datetime.now(UTC))
+
+
+def publish_scan(staged: UPath, catalog: UPath, run_id: str, scan_id: str, finished: datetime | None = None) -> None:
+    """Add a later scan to a stored run, as `publish` adds a run. `scan_id` must come from the scan's content."""
+    run = catalog / RUNS_FOLDER / run_id
+    if not (run / FINISHED_MARKER).exists():
+        raise InputError(f"{catalog} has no run {run_id}.")
+    mark_as_catalog(catalog)
+    _publish(staged, run / SCANS_FOLDER / scan_id, finished or datetime.now(UTC))
+
+
+def mark_as_catalog(catalog: UPath) -> None:
+    """Comes before anything is added, so that an older release refuses what it would misread."""
+    if not (catalog / CATALOG_MARKER).exists() or check_format(catalog) < FORMAT_VERSION:
         write_whole(catalog / CATALOG_MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
-    folder = catalog / RUNS_FOLDER / run_id
-    files = sorted(file.name for file in staged.iterdir())
-    if not (folder / RUN_MARKER).exists():
-        _move(staged, folder)
-    marker = {"finished": (finished or datetime.now(UTC)).isoformat(), "files": files}
-    write_whole(folder / RUN_MARKER, json.dumps(marker).encode())
 
 
-def _move(staged: UPath, folder: UPath) -> None:
-    if not is_local(folder):
-        for file in staged.iterdir():
-            file.fs.cp_file(file.path, (folder / file.name).path)
-        return
-    folder.parent.mkdir(exist_ok=True)
+def intact_files(folder: UPath) -> StoredFiles | None:
+    """The run or scan in `folder`, or None if it is absent, unfinished or damaged. This reads all of its files."""
     try:
-        staged.rename(folder)
-    except OSError:
-        if not folder.is_dir():  # otherwise the same run is there already, whole, from another writer
-            raise
+        stored = read_marker(folder, StoredFiles)
+        stored.check()
+    except (Damaged, FileNotFoundError):
+        return None
+    return stored
+
+
+def _publish(staged: UPath, folder: UPath, finished: datetime) -> None:
+    new = StoredFiles(staged, finished, sorted(file.name for file in staged.iterdir()))
+    stored = intact_files(folder)
+    if stored is not None and (new.is_empty or not stored.is_empty):
+        files, digests = stored.files, stored.digests
+    else:
+        # run.parquet holds timings, in which two jobs that publish the same run at once differ.
+        files, digests = new.files, {file: file_digest(new.read_bytes(file)) for file in new.files if file != RUN_FILE}
+        _move(new, folder)
+    marker = {"finished": finished.isoformat(), "files": files, "sha256": digests}
+    write_whole(folder / FINISHED_MARKER, json.dumps(marker).encode())
+
+
+def _move(staged: StoredFiles, folder: UPath) -> None:
+    """File by file, since the folder may be there already: damaged, or from another writer of the same run."""
+    if is_local(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for file in staged.files:
+        if is_local(folder):
+            os.replace((staged.folder / file).path, (folder / file).path)  # noqa: PTH105 (a UPath may be a file:// URI)
+        else:
+            folder.fs.cp_file((staged.folder / file).path, (folder / file).path)

@@ -2,29 +2,47 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
-from mining.catalog import sql
-from mining.catalog.layout import StoredRun, finished_runs, newest
-from mining.catalog.schema import PATTERNS
+from mining.catalog.layout import StoredRun, finished_runs
+from mining.catalog.reviews import read_review_file, review_files
+from mining.catalog.schema import REVIEWED_PATTERNS
+from mining.catalog.sql import Database, UnreadableData
+from mining.catalog.superseding import SupersededWarning, list_runs
+from mining.catalog.views import SAME_PLACE
 from mining.errors import InputError
 from mining.io.names import find_category
 from mining.io.storage import absolute
 from mining.miners import method_name
 
+# Of the listed patterns of the same category and method, the one whose boxes agree with the old one's most often.
+_CLOSEST_LISTED = f"""
+    SELECT b.pattern_id FROM all_occurrences a JOIN occurrences b USING (image_id)
+    WHERE a.pattern_id = $pattern_id AND {SAME_PLACE} AND b.pattern_id IN (
+        SELECT pattern_id FROM patterns WHERE run_id = $superseded_by AND category IS NOT DISTINCT FROM $category
+    )
+    GROUP BY b.pattern_id ORDER BY count(*) DESC, b.pattern_id LIMIT 1
+"""
+
 
 class Catalog:
-    """The runs that were finished when it was opened."""
+    """The runs, scans and reviews that were finished when it was opened."""
 
     def __init__(self, location: str | os.PathLike[str], added: Sequence[str] = ()) -> None:
         self.location = absolute(location)
         self.all_runs: list[StoredRun] = finished_runs(self.location)
-        self.runs: list[StoredRun] = newest(self.all_runs)
+        self.listed = list_runs(self.all_runs)
+        self.runs: list[StoredRun] = self.listed.runs
+        self.review_files = review_files(self.location)
+        for run in self.runs:
+            for stored in run, *run.scans:
+                stored.check_present()
         self.added = [run for run in self.all_runs if run.run_id in added]  # by the job that returned this catalog
         self._lock = threading.Lock()  # a connection serves one query at a time
 
@@ -40,9 +58,9 @@ class Catalog:
         return f"<Catalog {self.location}: {len(self.patterns()):,} confirmed patterns by {methods}>"
 
     def _repr_html_(self) -> str:
-        from mining.catalog.notebook import as_html
+        from mining.catalog.notebook import as_html  # imports the image decoders
 
-        return as_html(self)
+        return as_html(self, self.patterns(top=1))
 
     def query(
         self,
@@ -51,22 +69,25 @@ class Catalog:
         tables: Mapping[str, pa.Table] | None = None,
     ) -> pa.Table:
         """One SELECT statement. `parameters` fill its `?` or `$name`, and it can use `tables` of your own by name."""
-        with self._lock:
-            try:
-                return sql.select(self._database, statement, parameters, tables or {})
-            except (sql.UnreadableData, duckdb.Error):
-                for run in self.all_runs:
-                    run.check()  # names the file, if the fault is the catalog's
-                raise
+        with self._lock, self._naming_damage():
+            return self._database.select(statement, parameters, tables or {})
+
+    def stream(self, statement: str, parameters: list[object] | dict[str, object] | None = None) -> Iterator[pa.Table]:
+        """As `query`, but a few thousand rows at a time, for a result that may not fit in memory."""
+        with self._naming_damage():
+            yield from Database(self.all_runs, self.listed, self.review_files).batches(statement, parameters)
 
     def pattern(self, pattern_id: str) -> dict[str, Any]:
-        """One row of the patterns table, of any run. The start of an id is enough if no other has it."""
+        """One row of `all_patterns`. The start of an id is enough. A superseded one gives a `SupersededWarning`."""
         typed = pattern_id.strip().lower()
         found = self.query("SELECT * FROM all_patterns WHERE starts_with(pattern_id, ?) LIMIT 2", [typed])
         if len(found) != 1:
             fault = "Several patterns' ids start with" if len(found) else "No pattern has the id"
             raise InputError(f"{fault} {pattern_id!r}. `fieldmark patterns CATALOG` lists the ids.")
-        return found.to_pylist()[0]
+        (row,) = found.to_pylist()
+        if row["superseded_by"]:
+            warnings.warn(self._what_replaces(row), SupersededWarning, stacklevel=2)
+        return row
 
     def categories(self) -> list[str]:
         return self.query("SELECT DISTINCT unnest(categories) AS name FROM current_images ORDER BY 1")[0].to_pylist()
@@ -84,7 +105,7 @@ class Catalog:
             if (category, method, top) != (None, None, None):
                 raise InputError("Choose patterns either by id, or by category, method and rank.")
             rows = {row["pattern_id"]: row for row in map(self.pattern, [ids] if isinstance(ids, str) else ids)}
-            return pa.Table.from_pylist(list(rows.values()), PATTERNS)
+            return pa.Table.from_pylist(list(rows.values()), REVIEWED_PATTERNS)
         return self.query(
             """
             SELECT * FROM patterns
@@ -102,11 +123,21 @@ class Catalog:
         )
 
     def occurrences(self, pattern: str | None = None, image: str | None = None) -> pa.Table:
-        """With their images' paths, best first: all, or of one pattern, or in one image, named by its id or path."""
-        tables, conditions, values = "occurrences o JOIN images", ["true"], list[object]()
+        """The best box of each pattern and image, with its path, best first: all, or of one pattern or one image.
+
+        An image is named by its id or its path.
+        """
+        return self._boxes("occurrences", pattern, image)
+
+    def instances(self, pattern: str | None = None, image: str | None = None) -> pa.Table:
+        """As `occurrences`, but every box."""
+        return self._boxes("instances", pattern, image)
+
+    def _boxes(self, table: str, pattern: str | None, image: str | None) -> pa.Table:
+        tables, conditions, values = f"{table} o JOIN images", ["true"], list[object]()
         if pattern is not None:
             row = self.pattern(pattern)
-            tables = "all_occurrences o JOIN (FROM all_images WHERE run_id = ?)"
+            tables = f"all_{table} o JOIN (FROM all_images WHERE run_id = ?)"
             conditions.append("pattern_id = ?")
             values += [row["run_id"], row["pattern_id"]]
         if image is not None:
@@ -115,6 +146,28 @@ class Catalog:
         rest = f"USING (image_id) WHERE {' AND '.join(conditions)} ORDER BY score DESC, pattern_id, image_id"
         return self.query(f"SELECT o.*, path FROM {tables} {rest}", values)
 
+    def _what_replaces(self, row: Mapping[str, Any]) -> str:
+        asked = {name: row[name] for name in ("pattern_id", "superseded_by", "category")}
+        closest = self.query(_CLOSEST_LISTED, asked)[0].to_pylist()
+        successor = f"whose closest pattern is {closest[0]}" if closest else "which has no pattern in the same places"
+        return (
+            f"The pattern {row['pattern_id']} is superseded, so this shows the earlier run {row['run_id']}. "
+            f"It is replaced by the run {row['superseded_by']}, {successor}."
+        )
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        """If a query fails because of a damaged file, say which."""
+        try:
+            yield
+        except UnreadableData:
+            for run in self.all_runs:
+                for stored in run, *run.scans:
+                    stored.check()
+            for file in self.review_files:
+                read_review_file(file)
+            raise
+
     @cached_property
-    def _database(self) -> duckdb.DuckDBPyConnection:
-        return sql.connect(self.all_runs, self.runs)
+    def _database(self) -> Database:
+        return Database(self.all_runs, self.listed, self.review_files)

@@ -3,17 +3,20 @@
 import pyarrow as pa
 from upath import UPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 RUNS_FOLDER = "runs"
 STAGING_FOLDER = ".staging"
-RUN_MARKER = "finished.json"
+SCANS_FOLDER = "scans"  # in a run's folder
+REVIEWS_FOLDER = "reviews"
+FINISHED_MARKER = "finished.json"
 RUN_FILE = "run.parquet"
 IMAGES_FILE = "images.parquet"
 PATTERNS_FILE = "patterns.parquet"
 OCCURRENCES_PREFIX = "occurrences-"
 INSTANCES_PREFIX = "instances-"
 COPIES_FILE = "copies.parquet"
+SUSPECTS_FILE = "suspects.parquet"
 EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
@@ -21,6 +24,9 @@ SHARED_FILE = "shared.safetensors"
 WEIGHTS_FILE = "backbone.safetensors"
 SOFTMAX_FILE = "softmax.safetensors"
 EPOCHS_FILE = "epochs.parquet"
+
+REMOVED = "removed"  # the status by which a later scan says that an image has left the source
+VERDICTS = ("genuine", "shortcut", "noise")
 
 RUNS = pa.schema(
     {
@@ -112,6 +118,15 @@ INSTANCES = pa.schema([*OCCURRENCES, ("instance", pa.int32())])
 COPIES = pa.schema(
     dict.fromkeys(("run_id", "image_id", "other_image_id", "difference", "split", "other_split"), pa.string())
 )
+
+SUSPECTS = pa.schema(
+    dict.fromkeys(("run_id", "image_id", "category", "suggested_category"), pa.string()) | {"score": pa.float64()}
+)
+
+REVIEWS = pa.schema(dict.fromkeys(("pattern_id", "name", "verdict"), pa.string()) | {"reviewed": pa.timestamp("us")})
+
+# The patterns table as it is read: a run's file, with the newest reviews.
+REVIEWED_PATTERNS = pa.schema([*PATTERNS, ("name", pa.string()), ("verdict", pa.string())])
 
 EPOCHS = pa.schema(
     {"epoch": pa.int32()}

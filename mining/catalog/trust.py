@@ -16,7 +16,12 @@ _URI = re.compile(r"(\w+://)([^/]+)(.*)", re.DOTALL)
 
 def may_open(catalog_location: UPath, named: str) -> bool:
     """Whether `named` is on this machine, or in the catalog's own store: the same scheme and bucket or host."""
-    return not _REMOTE.search(_ON_THIS_MACHINE.sub("", named)) or in_same_store(catalog_location, named)
+    return not is_remote(named) or in_same_store(catalog_location, named)
+
+
+def is_remote(named: str) -> bool:
+    """Judged by the text alone, since fsspec connects to some kinds of store as soon as it parses their URI."""
+    return bool(_REMOTE.search(_ON_THIS_MACHINE.sub("", named)))
 
 
 def in_same_store(location: Location | UPath, named: str) -> bool:

@@ -68,7 +68,9 @@ def find_in(
         runner.progress.note(f"Skipped {len(skipped):,} unreadable: {reasons}")
     readable = images.filter(pc.field("status") == "ok")
     readable = readable.append_column("root", pa.repeat(collection.root, len(readable)))
-    return Findings(patterns, readable, pa.concat_tables(occurrences), collection.category_ids)
+    best = pa.concat_tables(occurrences)
+    instances = best.append_column("instance", pa.repeat(pa.scalar(0, pa.int32()), len(best)))
+    return Findings(patterns, readable, instances, collection.category_ids)
 
 
 def _match_shard(group: Detectors, rows: Sequence[ScanRow]) -> tuple[pa.Table, pa.Table]:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
-from mining.catalog.sql import IS_OWN, ONE_ROW_AN_IMAGE
+from mining.catalog.sources import FOLDER, check_outside_sources
+from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
 from mining.errors import InputError
 from mining.execution.engine import Runner
 from mining.execution.progress import Progress
@@ -26,8 +27,13 @@ _IMAGES = f"""
     WHERE status = 'ok' AND ($references OR NOT is_reference) AND list_contains($runs, run_id)
     {ONE_ROW_AN_IMAGE} ORDER BY path, image_id
 """
-_OCCURRENCES = f"""
-    SELECT o.* FROM all_occurrences o JOIN chosen USING (pattern_id) JOIN exported USING (image_id)
+# Each run has its own labels for an image, since one source may be mined by several of its columns.
+_INSTANCES = f"""
+    WITH found AS MATERIALIZED (
+        SELECT o.*, run_id, category FROM all_instances o JOIN chosen USING (pattern_id)
+        SEMI JOIN exported USING (image_id) WHERE $every_box OR instance = 0
+    )
+    SELECT o.* EXCLUDE (run_id, category) FROM found o JOIN all_images USING (run_id, image_id)
     WHERE $everywhere OR {IS_OWN}
 """
 
@@ -52,10 +58,11 @@ def export(
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     catalog = Catalog.open(catalog)
+    check_outside_sources(out, FOLDER if format == "crops" else format, catalog, images=images)
     patterns = catalog.patterns(category, method, top, unconfirmed, pattern)
     if not len(patterns):
         progress.note("No patterns were chosen, so the export is empty. --unconfirmed includes the candidates.")
-    findings = _findings(catalog, patterns, everywhere or format == "csv", format in ("csv", "crops"))
+    findings = _findings(catalog, patterns, format, everywhere)
     if format == "coco":
         write_coco(findings, out)
     elif format == "csv":
@@ -67,10 +74,11 @@ def export(
     return local_path(out)
 
 
-def _findings(catalog: Catalog, patterns: pa.Table, everywhere: bool, references: bool) -> Findings:
+def _findings(catalog: Catalog, patterns: pa.Table, format: str, everywhere: bool) -> Findings:
     run_ids = patterns["run_id"].unique().to_pylist() or [run.run_id for run in catalog.runs]
-    images = catalog.query(_IMAGES, {"runs": run_ids, "references": references})
+    images = catalog.query(_IMAGES, {"runs": run_ids, "references": format in ("csv", "crops")})
     tables = {"chosen": patterns, "exported": images}
-    occurrences = catalog.query(_OCCURRENCES, {"everywhere": everywhere}, tables)
+    everywhere, every_box = everywhere or format == "csv", format in ("coco", "crops")
+    instances = catalog.query(_INSTANCES, {"everywhere": everywhere, "every_box": every_box}, tables)
     stated = (json.loads(run.row["category_ids"]) for run in catalog.all_runs if run.run_id in run_ids)
-    return Findings(patterns, images, occurrences, {name: key for ids in stated for name, key in ids.items()})
+    return Findings(patterns, images, instances, {name: key for ids in stated for name, key in ids.items()})

@@ -17,7 +17,7 @@ DESCRIPTION = "Patterns found by Fieldmark"  # by which the COCO reader knows th
 
 
 def check_coco_file(out: str | os.PathLike[str]) -> Path:
-    return check_file(out, DESCRIPTION.encode())
+    return check_file(out, "coco")
 
 
 def write_coco(findings: Findings, out: str | os.PathLike[str]) -> None:
@@ -41,12 +41,12 @@ def write_coco(findings: Findings, out: str | os.PathLike[str]) -> None:
             for image in images
         ],
     }
-    rows = (row for batch in findings.table().to_batches(65_536) for row in batch.to_pylist())
+    rows = (row for batch in findings.instance_table().to_batches(65_536) for row in batch.to_pylist())
     annotations = (
         {"id": number, "image_id": image_ids[row["image_id"]], "category_id": category_ids[label(row)], **_box(row)}
         for number, row in enumerate(rows, 1)
     )
-    with output_file(out, DESCRIPTION.encode()) as file, file.open("wb") as stream:
+    with output_file(out, "coco") as file, file.open("wb") as stream:
         _write_json(head, annotations, stream)
 
 
@@ -72,6 +72,7 @@ def _box(row: Mapping[str, Any]) -> dict[str, Any]:
         "iscrowd": 0,
         "score": round(row["score"], 6),
         "pattern_id": row["pattern_id"],
+        "instance": row["instance"],
     }
 
 

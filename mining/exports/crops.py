@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from mining.catalog.findings import Findings, label
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out, save_picture
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.execution.batching import in_threads
@@ -15,8 +15,8 @@ from mining.io.outputs import file_name, image_file_name, output_folder
 
 
 def write_crops(findings: Findings, pictures: Pictures, out: str | os.PathLike[str], progress: Progress) -> None:
-    """CATEGORY/PATTERN_ID/NAME-IMAGE_ID.jpg, at the original's resolution."""
-    total, missing = len(findings.occurrences["image_id"].unique()), []
+    """CATEGORY/PATTERN_ID/NAME-IMAGE_ID.jpg, at full resolution. Further instances end in -1, -2 and so on."""
+    total, missing = len(findings.instances["image_id"].unique()), []
     with output_folder(out, "crops") as folder, progress.stage("crops", total, "images") as advance:
         for fault in in_threads(partial(_write_image_crops, pictures, folder), findings.by_image()):
             missing += [fault] if fault else []
@@ -29,13 +29,13 @@ def write_crops(findings: Findings, pictures: Pictures, out: str | os.PathLike[s
 
 
 def _write_image_crops(pictures: Pictures, folder: Path, found: tuple[Row, list[dict]]) -> str | None:
-    image, occurrences = found
+    image, boxes = found
     try:
         picture = pictures.open(image)
     except UnreadableImage as reason:
         return f"{image['path']} ({reason})"
-    for occurrence in occurrences:
-        place = folder / file_name(label(occurrence)) / file_name(occurrence["pattern_id"])
-        place.mkdir(parents=True, exist_ok=True)
-        cut_out(picture, image, occurrence).save(place / image_file_name(image), quality=95, subsampling=0)
+    for box in boxes:
+        file = folder / file_name(label(box)) / file_name(box["pattern_id"]) / image_file_name(image, box["instance"])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_picture(cut_out(picture, image, box), file, quality=95, subsampling=0)
     return None

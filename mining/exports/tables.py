@@ -21,7 +21,7 @@ _IMAGE_COLUMNS = ["path", "image_id", "split", "categories"]
 
 def write_occurrences(findings: Findings, out: str | os.PathLike[str]) -> None:
     table = findings.table()
-    with _csv_file(out, table.column_names) as stream:
+    with _csv_file(out, "csv") as stream:
         write_csv(table, stream)
 
 
@@ -38,7 +38,7 @@ def write_matrix(
 
     ids = findings.patterns["pattern_id"].to_pylist()
     step = max(_SCORES_AT_ONCE // max(len(ids), 1), 1)
-    with _csv_file(out, _IMAGE_COLUMNS) as stream:
+    with _csv_file(out, "matrix") as stream:
         groups = load_detectors(catalog, findings.patterns, weights)
         for start in range(0, len(findings.images), step):
             images = findings.images.slice(start, step)
@@ -49,8 +49,6 @@ def write_matrix(
 
 
 @contextmanager
-def _csv_file(out: str | os.PathLike[str], columns: list[str]) -> Iterator[TextIO]:
-    """A file to which someone has added a column is theirs."""
-    header = "^" + ",".join(columns) + r"(,[0-9a-f]{12})*\r?\n"
-    with output_file(out, header.encode()) as file, file.open("w", encoding="utf-8", newline="") as stream:
+def _csv_file(out: str | os.PathLike[str], kind: str) -> Iterator[TextIO]:
+    with output_file(out, kind) as file, file.open("w", encoding="utf-8", newline="") as stream:
         yield stream

@@ -1,24 +1,33 @@
-"""Writing what `--out` names, without ever replacing something that Fieldmark did not write."""
+"""Writing what `--out` names. Only what Fieldmark wrote, and nobody has changed since, is ever replaced.
 
+The proof is a hidden record of the files' digests: inside an output folder, or beside an output file.
+"""
+
+import contextlib
+import errno
+import hashlib
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from upath import UPath
+
 from mining.errors import InputError
 from mining.io.digests import digest
+from mining.io.scratch import scratch_folder
+from mining.io.storage import Location, write_whole
 
 # The readers of collections pass over a folder that holds one of these.
 CATALOG_MARKER = "fieldmark.json"
 FOLDER_MARKER = ".fieldmark"
-_LONGEST_HEADER = 2**22  # bytes; a matrix names every pattern in its first line
 _LONGEST_NAME = 60  # characters, of up to four bytes each
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+Digests = dict[str, list[str]]  # by a file's relative path, the contents that Fieldmark may have left there
 
 
 def file_name(text: str) -> str:
@@ -29,70 +38,134 @@ def file_name(text: str) -> str:
     return f"{safe.replace('.', '_')}_{digest(text)[:8]}"
 
 
-def image_file_name(image: Mapping[str, Any]) -> str:
+def image_file_name(image: Mapping[str, Any], instance: int = 0) -> str:
     """For a picture made from a row of the images table. Its `path` may be absolute, or start with `..`."""
-    return file_name(f"{PurePosixPath(image['path']).stem[:40]}-{image['image_id']}") + ".jpg"
+    name = file_name(f"{PurePosixPath(image['path']).stem[:40]}-{image['image_id']}")
+    return f"{name}-{instance}.jpg" if instance else f"{name}.jpg"
 
 
 @contextmanager
-def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[Path]:
+def output_folder(out: Location, kind: str) -> Iterator[Path]:
     """An empty folder to fill. At the end, its content replaces an earlier output of this `kind` in `out`."""
     folder = check_folder(out, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:
-        yield Path(temporary)
-        check_folder(folder, kind)
-        for entry in folder.glob("[!.]*"):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        (folder / FOLDER_MARKER).write_text(json.dumps({kind: sorted(_files(Path(temporary)))}))
-        for entry in list(Path(temporary).iterdir()):
-            entry.rename(folder / entry.name)
+    with _writing_in(folder, folder) as written:
+        yield written
+        _replace_files(folder, _own_files(folder, kind), written, folder / FOLDER_MARKER, kind)
 
 
 @contextmanager
-def output_file(out: str | os.PathLike[str], signature: bytes) -> Iterator[Path]:
-    """A file to write, which then becomes `out`. It replaces only a file whose start has the regex `signature`."""
-    file = check_file(out, signature)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=file.parent) as temporary:
-        yield Path(temporary, file.name)
-        Path(temporary, file.name).replace(file)
+def output_file(out: Location, kind: str) -> Iterator[Path]:
+    """A file to write. At the end it becomes `out`, which may be an earlier output of this `kind`."""
+    file = check_file(out, kind)
+    with _writing_in(file.parent, file) as written:
+        yield written / file.name
+        _replace_files(file.parent, _own_file(file, kind), written, _record_of(file), kind)
 
 
-def local_path(out: str | os.PathLike[str]) -> Path:
+def local_path(out: Location) -> Path:
+    """Absolute, and with its links followed."""
     if "://" in str(out):
         raise InputError(f"The output must be on this machine, not {out}. Copy the result there afterwards.")
-    return Path(out).expanduser().resolve()
+    path = Path(os.path.realpath(Path(out).expanduser()))
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno != errno.ENOENT:
+            raise InputError(f"Cannot write {out}: {error.strerror}.") from error
+    return path
 
 
-def check_file(out: str | os.PathLike[str], signature: bytes) -> Path:
-    file = local_path(out)
-    if file.exists():
-        if not file.is_file():
-            raise InputError(f"{file} is not a file. Give the name of a file to write.")
-        with file.open("rb") as stream:
-            if (start := stream.read(512) + stream.readline(_LONGEST_HEADER)) and not re.search(signature, start):
-                raise InputError(f"{file} exists and holds something else. Choose another name, or delete it.")
+def check_file(out: Location, kind: str) -> Path:
+    """The path of `out`. Raises `InputError` if `output_file` would refuse it."""
+    _own_file(file := local_path(out), kind)
     return file
 
 
-def check_folder(out: str | os.PathLike[str], kind: str) -> Path:
-    folder = local_path(out)
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. Choose a new or empty folder.")
-    marker = folder / FOLDER_MARKER
-    try:
-        written = set(json.loads(marker.read_bytes())[kind])
-    except (OSError, ValueError, KeyError, TypeError):
-        written = set()
-    if foreign := {file for file in _files(folder) if file not in written}:
-        raise InputError(f"{folder} holds other files, such as {min(foreign)}. Choose a new or empty folder.")
+def check_folder(out: Location, kind: str) -> Path:
+    """The path of `out`. Raises `InputError` if `output_folder` would refuse it."""
+    _own_files(folder := local_path(out), kind)
     return folder
 
 
-def _files(folder: Path) -> Iterator[str]:
-    """All that replacing the folder's content would delete, but for a file manager's own notes."""
-    for entry in folder.glob("[!.]*"):
-        for file in entry.rglob("*") if entry.is_dir() and not entry.is_symlink() else [entry]:
-            if file.name != ".DS_Store" and (file.is_symlink() or not file.is_dir()):
-                yield file.relative_to(folder).as_posix()
+@contextmanager
+def _writing_in(folder: Path, out: Path) -> Iterator[Path]:
+    """An empty hidden folder on the output's file system. A failure to write names `out`."""
+    try:
+        with scratch_folder(UPath(folder), ".writing-") as scratch:
+            (written := Path(scratch.path, "output")).mkdir()
+            yield written
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
+
+
+def _replace_files(folder: Path, old: Digests, written: Path, record: Path, kind: str) -> None:
+    """The record covers both the old files and the new until the end, so a job killed here blocks no later one."""
+    new = {file.relative_to(written).as_posix(): [_digest(file)] for file in written.rglob("*") if file.is_file()}
+    _write_record(record, kind, {name: old.get(name, []) + new.get(name, []) for name in old | new})
+    for name in old.keys() - new.keys():
+        (folder / name).unlink()
+        with contextlib.suppress(OSError):  # raised by the first folder that is not empty
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
+    for name in new:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (written / name).replace(folder / name)
+    _write_record(record, kind, new)
+
+
+def _own_file(file: Path, kind: str) -> Digests:
+    if not file.exists():
+        return {}
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Give the name of a file to write.")
+    recorded, content = _read_record(_record_of(file), kind), _digest(file)
+    if content not in recorded.get(file.name, []) and file.stat().st_size:
+        fault = "has changed since Fieldmark wrote it" if recorded else "exists and holds something else"
+        raise InputError(f"{file} {fault}. Choose another name, or delete it.")
+    return {file.name: [content]}
+
+
+def _own_files(folder: Path, kind: str) -> Digests:
+    """Hidden files are left out, since they are never replaced or deleted."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Choose a new or empty folder.")
+    recorded, own = _read_record(folder / FOLDER_MARKER, kind), {}
+    for file in _visible_files(folder):
+        name = file.relative_to(folder).as_posix()
+        if name not in recorded or file.is_symlink() or not file.is_file():
+            raise InputError(f"{folder} holds other files, such as {name}. Choose a new or empty folder.")
+        own[name] = [_digest(file)]
+        if own[name][0] not in recorded[name]:
+            raise InputError(f"{file} has changed since Fieldmark wrote it. Choose another folder, or delete it.")
+    return own
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.glob("[!.]*")):
+        yield from _visible_files(entry) if entry.is_dir() and not entry.is_symlink() else [entry]
+
+
+def _record_of(file: Path) -> Path:
+    return file.with_name(f".{file_name(file.name)}{FOLDER_MARKER}")
+
+
+def _read_record(record: Path, kind: str) -> Digests:
+    try:
+        files = json.loads(record.read_bytes())[kind]
+        if isinstance(files, dict):
+            return files
+        # Version 0.1.0 listed only names, after it had written the files. One that is newer has been changed.
+        present = (file for file in _visible_files(record.parent) if file.stat().st_mtime <= record.stat().st_mtime)
+        digests = {file.relative_to(record.parent).as_posix(): [_digest(file)] for file in present if file.is_file()}
+        return {name: digests.get(name, []) for name in files}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _write_record(record: Path, kind: str, files: Digests) -> None:
+    write_whole(UPath(record), json.dumps({kind: files}, sort_keys=True).encode())
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]

@@ -52,7 +52,7 @@ def write_whole(path: UPath, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def naming_in_errors(path: Path | UPath) -> Iterator[None]:
+def naming_in_errors(path: Location | UPath) -> Iterator[None]:
     """Add `path` to an OSError that names no file, such as that of a write to a full disk."""
     try:
         yield

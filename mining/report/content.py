@@ -13,34 +13,66 @@ import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import Row
-from mining.catalog.sql import IS_OWN, ONE_ROW_AN_IMAGE
+from mining.catalog.schema import COPIES_FILE
+from mining.catalog.superseding import labelling
+from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
 
 MOST_FILES = 500  # listed for a pattern
-MOST_BOXES = 40  # drawn on an image
+MOST_PATTERNS = 40  # drawn on an image, each with all of its boxes
+MOST_COPIES = 6  # pairs that are pictured
 
-_EXAMPLES = "SELECT * FROM examples SEMI JOIN chosen USING (pattern_id) ORDER BY pattern_id, score DESC, image_id"
+_EXAMPLES = """
+    FROM examples SEMI JOIN chosen USING (pattern_id) SEMI JOIN pictured USING (image_id)
+    ORDER BY pattern_id, score DESC, image_id
+"""
+# A pair for each kind of difference before a second of any.
+_COPIES_ACROSS_SPLITS = f"""
+    FROM copies WHERE split <> other_split
+    ORDER BY row_number() OVER (PARTITION BY difference ORDER BY image_id, other_image_id), difference
+    LIMIT {MOST_COPIES}
+"""
+_COPY_COUNTS = """
+    SELECT count(*) AS pairs, count(*) FILTER (split <> other_split) AS across_splits,
+        (SELECT count(DISTINCT id) FROM (SELECT unnest([image_id, other_image_id]) AS id FROM copies)) AS images
+    FROM copies
+"""
 _IMAGES = f"""
     SELECT i.* FROM current_images i JOIN runs USING (run_id)
-    WHERE status = 'ok' AND image_id IN (SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id))
+    WHERE status = 'ok' AND image_id IN (
+        SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id)
+        UNION SELECT unnest([image_id, other_image_id]) FROM ({_COPIES_ACROSS_SPLITS})
+    )
     {ONE_ROW_AN_IMAGE}
 """
 # Materialised, or DuckDB may first join patterns to images by their run, which pairs each with all.
 _FOUND = "found AS MATERIALIZED (SELECT o.*, run_id, category FROM occurrences o JOIN chosen USING (pattern_id))"
 _FILES = f"""
-    WITH {_FOUND}
-    SELECT pattern_id, count(*) OVER (PARTITION BY pattern_id) AS total, image_id, path, split, score,
-        x / i.width AS left, y / i.height AS top, (x + o.width) / i.width AS right, (y + o.height) / i.height AS bottom
-    FROM found o JOIN current_images i USING (run_id, image_id)
-    WHERE {IS_OWN}
-    QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY score DESC, path) <= {MOST_FILES}
+    WITH {_FOUND}, best AS (
+        SELECT pattern_id, count(*) OVER (PARTITION BY pattern_id) AS total, image_id, path, split, score,
+            x / i.width AS left, y / i.height AS top,
+            (x + o.width) / i.width AS right, (y + o.height) / i.height AS bottom
+        FROM found o JOIN current_images i USING (run_id, image_id)
+        WHERE {IS_OWN}
+        QUALIFY row_number() OVER (PARTITION BY pattern_id ORDER BY score DESC, path) <= {MOST_FILES}
+    ), further AS (SELECT pattern_id, image_id, count(*) AS count FROM instances WHERE instance > 0 GROUP BY ALL)
+    SELECT best.*, 1 + coalesce(count, 0) AS boxes FROM best LEFT JOIN further USING (pattern_id, image_id)
     ORDER BY pattern_id, score DESC, path
 """
 _BOXES = f"""
-    SELECT image_id, count(*) OVER (PARTITION BY image_id) AS total, o.* EXCLUDE image_id,
+    WITH found AS MATERIALIZED (
+        SELECT o.*, run_id, category, rank
+        FROM occurrences o JOIN chosen USING (pattern_id) SEMI JOIN pictured USING (image_id)
+    )
+    SELECT image_id, count(*) OVER (PARTITION BY image_id) AS total, pattern_id, score, x, y, o.width, o.height,
         {IS_OWN} AS own,
         row_number() OVER (PARTITION BY image_id ORDER BY own DESC, category IS NOT NULL, rank, pattern_id) AS place
-    FROM occurrences o JOIN chosen USING (pattern_id) JOIN ({_IMAGES}) USING (image_id)
-    QUALIFY place <= {MOST_BOXES} ORDER BY image_id, place
+    FROM found o JOIN current_images USING (run_id, image_id)
+    QUALIFY place <= {MOST_PATTERNS} ORDER BY image_id, place
+"""
+_FURTHER_BOXES = """
+    SELECT pattern_id || '/' || image_id AS key, count(*) OVER (PARTITION BY key) AS total, x, y, width, height
+    FROM instances SEMI JOIN chosen USING (pattern_id) SEMI JOIN pictured USING (image_id)
+    WHERE instance > 0 ORDER BY key, instance
 """
 _ELSEWHERE = f"""
     WITH {_FOUND}, panel AS (
@@ -58,7 +90,11 @@ _ELSEWHERE = f"""
     ORDER BY rate DESC, hits DESC, f.other
 """
 _LINKS = "SELECT * FROM links ORDER BY overlap DESC, other_pattern_id"
-_SIZES = "SELECT name, count(*) FROM (SELECT unnest(categories) AS name FROM images WHERE status = 'ok') GROUP BY name"
+_SIZES = """
+    SELECT category, count(DISTINCT image_id)
+    FROM (SELECT run_id, image_id, unnest(categories) AS category FROM current_images WHERE status = 'ok')
+    ANTI JOIN superseded_categories USING (run_id, category) GROUP BY category
+"""
 
 
 @dataclass
@@ -94,16 +130,30 @@ class Content:
     """Of the `chosen` rows of the patterns table. The long lists stay in Arrow until their page is written."""
 
     def __init__(self, catalog: Catalog, chosen: pa.Table) -> None:
-        def query(statement: str) -> pa.Table:
-            return catalog.query(statement, tables={"chosen": chosen})
+        pictured = catalog.query(_IMAGES, tables={"chosen": chosen})
 
-        self.runs: list[Row] = [run.row | {"finished": run.finished} for run in catalog.runs]
+        def query(statement: str) -> pa.Table:
+            return catalog.query(statement, tables={"chosen": chosen, "pictured": pictured})
+
+        self._superseded = catalog.listed.superseded
+        self.runs: list[Row] = [
+            run.row | {"finished": run.finished, "labelling": labelling(run)} for run in catalog.runs
+        ]
         self.patterns = {row["pattern_id"]: Pattern(row) for row in chosen.to_pylist()}
-        self.images = {row["image_id"]: row for row in query(_IMAGES).to_pylist()}
+        self.images = {row["image_id"]: row for row in pictured.to_pylist()}
+        # None where no run has looked for copies, as in format 1.
+        searched = any(COPIES_FILE in stored.files for run in catalog.runs for stored in (run, *run.scans))
+        self.copy_counts: Row | None = query(_COPY_COUNTS).to_pylist()[0] if searched else None
+        self.copies: list[Row] = [
+            pair
+            for pair in query(_COPIES_ACROSS_SPLITS).to_pylist()
+            if pair["image_id"] in self.images and pair["other_image_id"] in self.images
+        ]
         self.readable = query("SELECT count(*) FROM images WHERE status = 'ok' AND NOT is_reference")[0][0].as_py()
         self.skipped = query("SELECT path, status FROM images WHERE status <> 'ok' ORDER BY path")
         self.methods = sorted({pattern.row["method"] for pattern in self.patterns.values()})
         self._files, self._boxes = _Lists(query(_FILES)), _Lists(query(_BOXES))
+        self._further_boxes = _Lists(query(_FURTHER_BOXES))
 
         examples = query(_EXAMPLES)
         self._heat = examples["heat"]
@@ -119,6 +169,7 @@ class Content:
         self.categories = self._categories(dict(zip(*query(_SIZES).to_pydict().values(), strict=True)))
 
     def heat(self, example: Row) -> np.ndarray | None:
+        """uint8 [rows, columns], which covers the whole upright image."""
         rows = self._heat[example["index"]].values
         return rows.flatten().to_numpy().reshape(len(rows), -1) if rows else None
 
@@ -130,6 +181,10 @@ class Content:
         """How many patterns occur in the image, and the first of those, its own categories' before others."""
         return self._boxes.of(image["image_id"])
 
+    def further_boxes(self, occurrence: Row) -> list[Row]:
+        """The instances of the occurrence's pattern in its image, without the best."""
+        return self._further_boxes.of(f"{occurrence['pattern_id']}/{occurrence['image_id']}")[1].to_pylist()
+
     def _categories(self, sizes: dict[str | None, int]) -> dict[str | None, Category]:
         names = {name for run in self.runs for name in run["categories"]}
         names |= {pattern.row["category"] for pattern in self.patterns.values()}
@@ -139,6 +194,8 @@ class Content:
             categories[pattern.row["category"]].patterns.append(pattern)
         for run in self.runs:
             for name, note in json.loads(run["category_notes"]).items():
+                if (run["run_id"], name) in self._superseded:
+                    continue
                 categories.setdefault(name, Category(name, sizes.get(name, 0))).notes.append((run["method"], note))
         return categories
 

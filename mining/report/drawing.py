@@ -7,15 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
-from PIL.PngImagePlugin import PngInfo
 
-from mining.catalog.pictures import Row
+from mining.catalog.pictures import Row, save_picture
 from mining.errors import InputError
 from mining.io.outputs import check_file, output_file
 from mining.report.graphics import Window
 
 PAPER, WELL, INK, QUIET = "#faf8f4", "#efebe3", "#20262b", "#626b70"
-_SIGNATURE = "Drawn by Fieldmark"
 
 
 @cache
@@ -41,12 +39,18 @@ def view_of(picture: Image.Image, image: Row, window: Window, side: int) -> Imag
     return view
 
 
-def draw_boxes(picture: Image.Image, window: Window, boxes: Sequence[Row], labels: Sequence[str] = ()) -> None:
-    """On a picture whose width shows `window.side` pixels of the original. The first box ends on top."""
+def draw_boxes(
+    picture: Image.Image, window: Window, patterns: Sequence[Sequence[Row]], labels: Sequence[str] = ()
+) -> None:
+    """Each pattern's boxes in one colour, with its label on the first. The first pattern ends on top.
+
+    The picture's width shows `window.side` pixels of the original.
+    """
     pen, zoom = ImageDraw.Draw(picture), picture.width / window.side
-    for index, box in reversed(list(enumerate(boxes))):
-        left, top = (box["x"] - window.x) * zoom, (box["y"] - window.y) * zoom
-        pen.rectangle((left, top, left + box["width"] * zoom, top + box["height"] * zoom), None, colour(index), 2)
+    for index, boxes in reversed(list(enumerate(patterns))):
+        for box in reversed(boxes):
+            left, top = (box["x"] - window.x) * zoom, (box["y"] - window.y) * zoom
+            pen.rectangle((left, top, left + box["width"] * zoom, top + box["height"] * zoom), None, colour(index), 2)
         if labels:
             width = pen.textlength(labels[index], font(12)) + 6
             left, top = max(min(left, picture.width - width), 0), max(top - 15, 0)
@@ -61,11 +65,9 @@ def is_png(out: str | os.PathLike[str]) -> bool:
 def check_png(out: str | os.PathLike[str]) -> Path:
     if not is_png(out):
         raise InputError(f"The picture is a PNG, so its name must end in .png, and {out} does not.")
-    return check_file(out, _SIGNATURE.encode())
+    return check_file(out, "picture")
 
 
 def save_png(picture: Image.Image, out: str | os.PathLike[str]) -> None:
-    notes = PngInfo()
-    notes.add_text("Software", _SIGNATURE)
-    with output_file(out, _SIGNATURE.encode()) as file:
-        picture.save(file, pnginfo=notes, compress_level=3)
+    with output_file(out, "picture") as file:
+        save_picture(picture, file, "PNG", compress_level=3)

@@ -1,13 +1,15 @@
-"""Copies of matched images with their occurrences drawn on."""
+"""Copies of matched images with their boxes drawn on."""
 
 import os
 from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 from PIL import Image
 
 from mining.catalog.findings import Findings, label
-from mining.catalog.pictures import Row
+from mining.catalog.pictures import Row, save_picture
 from mining.collection import decode, read_image_bytes
 from mining.errors import InputError
 from mining.execution.batching import in_threads
@@ -15,7 +17,7 @@ from mining.io.outputs import check_folder, image_file_name, output_folder
 from mining.report.drawing import check_png, draw_boxes, is_png, save_png
 from mining.report.graphics import Window
 
-MOST_DRAWN = 12
+MOST_DRAWN = 12  # patterns an image, each with all of its boxes
 _SIDE = 1024
 
 
@@ -29,22 +31,24 @@ def write_overlays(findings: Findings, out: str | os.PathLike[str]) -> None:
     """A PNG file for one image, or else a folder with a JPEG for each image that has occurrences."""
     if is_png(out):
         for image in findings.images.to_pylist():
-            save_png(_overlay(image, findings.table().to_pylist()), out)
+            save_png(_overlay(image, findings.instance_table().to_pylist()), out)
     else:
         with output_folder(out, "overlays") as folder:
             list(in_threads(partial(_write_overlay, folder), findings.by_image()))
 
 
 def _write_overlay(folder: Path, found: tuple[Row, list[dict]]) -> None:
-    image, occurrences = found
-    _overlay(image, occurrences).save(folder / image_file_name(image), quality=90)
+    image, boxes = found
+    save_picture(_overlay(image, boxes), folder / image_file_name(image), quality=90)
 
 
-def _overlay(image: Row, occurrences: list[dict]) -> Image.Image:
+def _overlay(image: Row, boxes: list[dict]) -> Image.Image:
     zoom = _SIDE / max(image["width"], image["height"])
     size = max(round(image["width"] * zoom), 1), max(round(image["height"] * zoom), 1)
     picture = decode(read_image_bytes(image["root"], image["path"]), min(size)).image.resize(size)
-    drawn = occurrences[:MOST_DRAWN]
-    labels = [f"{label(row)} {row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}" for row in drawn]
+    drawn = [list(rows) for _, rows in islice(groupby(boxes, itemgetter("pattern_id")), MOST_DRAWN)]
+    labels = [
+        f"{label(row)} {row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}" for row, *_ in drawn
+    ]
     draw_boxes(picture, Window(0, 0, image["width"]), drawn, labels)
     return picture

@@ -1,4 +1,4 @@
-"""A contact sheet: one pattern's best occurrences, each as its image, a close crop and any pixel mask."""
+"""A contact sheet: one pattern's best occurrences, each as its image with every box, a crop and any pixel mask."""
 
 import math
 import os
@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
-from mining.catalog.sql import IS_OWN
+from mining.catalog.sources import check_outside_sources
+from mining.catalog.views import IS_OWN
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.execution.batching import in_threads
@@ -23,9 +24,13 @@ MOST_EXAMPLES = 240
 _SIDE, _GAP, _HEADER, _CAPTION, _ACROSS = 200, 8, 72, 30, 6
 
 _BEST = f"""
-    SELECT o AS occurrence, i AS image FROM all_occurrences o JOIN all_images i USING (image_id),
+    WITH found AS (
+        SELECT image_id, max(score) AS score, list(o ORDER BY instance) AS boxes
+        FROM all_instances o WHERE pattern_id = $pattern GROUP BY image_id
+    )
+    SELECT boxes[1] AS occurrence, boxes, i AS image FROM found JOIN all_images i USING (image_id),
         (SELECT $category::TEXT AS category)
-    WHERE pattern_id = $pattern AND run_id = $run
+    WHERE run_id = $run
     ORDER BY {IS_OWN} DESC, counted DESC, score DESC, path LIMIT $count
 """
 
@@ -43,6 +48,7 @@ def write_sheet(
     if not 1 <= count <= MOST_EXAMPLES:
         raise InputError(f"A sheet holds 1 to {MOST_EXAMPLES} examples. For more, use `export --format crops`.")
     file, catalog = check_png(out), Catalog.open(catalog)
+    check_outside_sources(out, "picture", catalog, images=images)
     row = catalog.pattern(pattern)
     asked = {"pattern": row["pattern_id"], "run": row["run_id"], "category": row["category"], "count": count}
     examples = catalog.query(_BEST, asked).to_pylist()
@@ -67,7 +73,7 @@ def _views(pictures: Pictures, masks: dict[tuple[str, str], np.ndarray], example
         return []
     views = [view_of(picture, image, window, _SIDE) for window in windows]
     for view, window in zip(views, windows, strict=True):
-        draw_boxes(view, window, [occurrence])
+        draw_boxes(view, window, [example["boxes"]])
     if (mask := masks.get((occurrence["pattern_id"], image["image_id"]))) is not None:
         veil = Image.fromarray(np.where(mask, 0, VEIL[3]).astype(np.uint8)).resize(picture.size)
         picture.paste(VEIL[:3], mask=veil)
@@ -81,7 +87,7 @@ def _lay_out(pattern: Row, cells: list[tuple[Row, list[Image.Image]]]) -> Image.
     sheet = Image.new("RGB", (_ACROSS * step + 3 * _GAP, _HEADER + math.ceil(len(cells) / _ACROSS) * height), PAPER)
     pen = ImageDraw.Draw(sheet)
     title = f"{pattern['kind'].capitalize()} {pattern['rank']} of {pattern['category'] or 'the whole collection'}"
-    pen.text((2 * _GAP, 12), title, INK, font(24))
+    pen.text((2 * _GAP, 12), f"{pattern['name']}: {title}" if pattern["name"] else title, INK, font(24))
     pen.text((2 * _GAP, 44), _figures(pattern), QUIET, font(14))
     for index, (example, views) in enumerate(cells):
         left, top = 2 * _GAP + index % _ACROSS * step, _HEADER + index // _ACROSS * height
@@ -99,4 +105,5 @@ def _figures(pattern: Row) -> str:
     if pattern["category"] is not None:
         facts += [f"elsewhere {percent(pattern['other_rate'])}", f"precision {percent(pattern['precision'])}"]
     facts += ["unconfirmed"] * (not pattern["confirmed"]) + ["likely shortcut"] * bool(pattern["likely_shortcut"])
+    facts += [f"superseded by the run {pattern['superseded_by']}"] * bool(pattern["superseded_by"])
     return "    ".join(facts)

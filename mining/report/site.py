@@ -10,7 +10,8 @@ import jinja2
 import numpy as np
 
 from mining.catalog import Catalog
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row, save_picture
+from mining.catalog.sources import FOLDER, check_outside_sources
 from mining.catalog.spreadsheet import write_csv
 from mining.collection import UnreadableImage
 from mining.execution.batching import in_threads
@@ -36,6 +37,7 @@ def write_report(
 ) -> Path:
     """Write the report into the folder `out`, and return its index.html. `images` is where the images are now."""
     catalog = Catalog.open(catalog)
+    check_outside_sources(out, FOLDER, catalog, images=images)
     progress, pictures = progress or Progress(), Pictures(catalog, images)
     with output_folder(out, "report") as folder:
         patterns = catalog.patterns(unconfirmed=unconfirmed)
@@ -48,7 +50,8 @@ def write_report(
             shutil.copyfile(file, folder / file.name)
         missing = _write_pictures(content, pictures, folder, progress)
         if missing:
-            progress.note(f"{len(missing):,} of {len(content.images):,} pictures could not be read. {MOVED_HINT}")
+            count, reason = f"{len(missing):,} of {len(content.images):,}", next(iter(missing.values()))
+            progress.note(f"{count} pictures could not be read ({reason}). {MOVED_HINT}")
         masks = pixel_masks(catalog, pictures, _first_examples(content)[:_MOST_MASKS], progress)
         templates = _templates(
             content=content, missing=missing, masks=masks, unconfirmed=unconfirmed, name=catalog.location.name
@@ -100,7 +103,7 @@ def _write_picture(pictures: Pictures, sides: dict[str, int], folder: Path, imag
         return str(reason)
     if max(picture.size) > 1.5 * side:  # resizing costs more than the few bytes that it would otherwise save
         picture.thumbnail((side, side))
-    picture.save(folder / "images" / f"{_file(image['image_id'])}.jpg", quality=80)
+    save_picture(picture, folder / "images" / f"{_file(image['image_id'])}.jpg", quality=80)
     return None
 
 

@@ -2,12 +2,15 @@
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from mining.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_ROWS_AT_ONCE = 10_000
 
 
 def check_one_form(as_json: bool, as_csv: bool) -> None:
@@ -16,15 +19,28 @@ def check_one_form(as_json: bool, as_csv: bool) -> None:
 
 
 def print_table(table: "pa.Table", as_json: bool = False, as_csv: bool = False) -> None:
+    print_tables([table], as_json, as_csv)
+
+
+def print_tables(parts: Iterable["pa.Table"], as_json: bool = False, as_csv: bool = False) -> None:
+    """One table that arrives in parts, each printed as it comes."""
+    from mining.io.storage import naming_in_errors
+
     check_one_form(as_json, as_csv)
+    with naming_in_errors("standard output"):
+        _print_parts(map(_with_convertible_values, parts), as_json, as_csv)
+
+
+def _print_parts(parts: Iterator["pa.Table"], as_json: bool, as_csv: bool) -> None:
     if as_json:
-        _print_json_rows(table)
+        _print_json_rows(parts)
     elif as_csv:
         from mining.catalog.spreadsheet import write_csv
 
-        write_csv(table, sys.stdout)
+        for number, part in enumerate(parts):
+            write_csv(part, sys.stdout, header=number == 0)
     else:
-        _print_aligned(table)
+        _print_aligned(parts)
 
 
 def print_json(value: Any) -> None:
@@ -44,28 +60,50 @@ def _as_json(value: Any, indent: int | None = None) -> str:
     return pydantic_core.to_json(value, indent=indent, inf_nan_mode="null", bytes_mode="hex").decode()
 
 
-def _print_json_rows(table: "pa.Table") -> None:
-    """One array with a row on each line, a batch at a time."""
+def _with_convertible_values(table: "pa.Table") -> "pa.Table":
+    """A column with a value that Python has no object for, such as the date 'infinity', becomes DuckDB's text."""
+    import pyarrow as pa
+
+    for index, column in enumerate(table.schema):
+        if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
+            try:
+                table[index].to_pylist()
+            except (OverflowError, ValueError, KeyError):
+                from mining.io.table_sql import query_tables
+
+                text = query_tables("SELECT value::TEXT FROM stated", stated=pa.table({"value": table[index]}))
+                table = table.set_column(index, column.name, text[0])
+    return table
+
+
+def _print_json_rows(parts: Iterator["pa.Table"]) -> None:
+    """One array with a row on each line."""
     opening = "["
-    for batch in table.to_batches(10_000):
-        if len(batch):
-            print(opening + ",\n ".join(map(_as_json, batch.to_pylist())), end="")
-            opening = ",\n "
-    print("]" if len(table) else "[]")
+    for batch in (batch for part in parts for batch in part.to_batches(_ROWS_AT_ONCE) if len(batch)):
+        print(opening + ",\n ".join(map(_as_json, batch.to_pylist())), end="")
+        opening = ",\n "
+    print("[]" if opening == "[" else "]")
 
 
-def _print_aligned(table: "pa.Table") -> None:
-    columns = [_padded([name, *table[index].to_pylist()]) for index, name in enumerate(table.column_names)]
-    sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+def _print_aligned(parts: Iterator["pa.Table"]) -> None:
+    """A column widens when a later part needs it."""
+    widths: dict[int, int] = {}
+    for number, part in enumerate(parts):
+        columns = []
+        for index, name in enumerate(part.column_names):
+            cells, widths[index] = _padded([name] * (number == 0) + part[index].to_pylist(), widths.get(index, 0))
+            columns.append(cells)
+        sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
 
 
-def _padded(values: list[object]) -> list[str]:
+def _padded(values: list[object], least_width: int) -> tuple[list[str], int]:
+    """The cells, all equally wide, and that width."""
     from rich.cells import cell_len
 
     cells = list(map(_cell, values))
     lengths = {cell: len(cell) if cell.isascii() else cell_len(cell) for cell in cells}
-    width = max(lengths.values())
-    return [cell + " " * (width - lengths[cell]) for cell in cells]
+    width = max([least_width, *lengths.values()])
+    return [cell + " " * (width - lengths[cell]) for cell in cells], width
 
 
 def _cell(value: object) -> str:

@@ -56,4 +56,4 @@ def merge(
     merged = mining.merge(catalogs, out)
     print(printable(f"Added {len(merged.added):,} of the {len(merged.all_runs):,} runs now in {merged.location}."))
     if older := len(merged.all_runs) - len(merged.runs):
-        print(f"Listings leave out {older:,} with a newer run of the same source and method; all_runs has every one.")
+        print(f"Listings leave out {older:,} that newer runs supersede; all_runs has every one.")

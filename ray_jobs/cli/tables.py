@@ -8,7 +8,7 @@ from typer import Argument
 import mining
 from ray_jobs.cli import choices
 from ray_jobs.cli.options import CatalogPath, Csv, Json
-from ray_jobs.cli.output import print_table
+from ray_jobs.cli.output import print_table, print_tables
 
 _COLUMNS_FOR_PEOPLE = ["pattern_id", "method", "category", "rank", "frequency", "precision", "other_rate", "q_value"]
 
@@ -25,7 +25,8 @@ def patterns(
     """List a catalog's confirmed patterns, best first."""
     table = mining.Catalog.open(catalog).patterns(category, method, top, unconfirmed)
     if not (as_json or as_csv):
-        table = table.select(_COLUMNS_FOR_PEOPLE + ["confirmed"] * unconfirmed + ["shortcut_reason"])
+        reviewed = [name for name in ("name", "verdict") if table[name].null_count < len(table)]
+        table = table.select(_COLUMNS_FOR_PEOPLE + ["confirmed"] * unconfirmed + reviewed + ["shortcut_reason"])
     print_table(table, as_json, as_csv)
     if not len(table) and not unconfirmed:
         print("No confirmed patterns. --unconfirmed lists the others.", file=sys.stderr)
@@ -33,9 +34,9 @@ def patterns(
 
 def query(
     catalog: CatalogPath,
-    sql: Annotated[str, Argument(help="One SELECT over runs, images, patterns, occurrences and links.")],
+    sql: Annotated[str, Argument(help="One SELECT over patterns, occurrences, instances, images and the rest.")],
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
     """Run read-only SQL on a catalog."""
-    print_table(mining.Catalog.open(catalog).query(sql), as_json, as_csv)
+    print_tables(mining.Catalog.open(catalog).stream(sql), as_json, as_csv)

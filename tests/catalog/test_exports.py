@@ -146,7 +146,7 @@ def test_images_are_found_after_a_move_and_never_mistaken(aquarium, tmp_path):
 def test_a_table_to_which_someone_added_a_column_is_kept(format, mined, tmp_path):
     file = mining.export(mined(), format, tmp_path / "table.csv")
     file.write_text(edited := file.read_text().replace("\n", ",my notes\n"))
-    with pytest.raises(InputError, match="holds something else"):
+    with pytest.raises(InputError, match="has changed since"):
         mining.export(mined(), format, file)
     assert file.read_text() == edited
 

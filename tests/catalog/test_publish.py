@@ -57,12 +57,14 @@ def test_writers_at_once_lose_nothing(add_run, tmp_path):
     assert sorted(run_ids(tmp_path / "shared")) == ["a", "b", "c"]
 
 
-def test_mining_again_replaces_the_listing_and_keeps_the_earlier_run(aquarium, copied, mined):
-    earlier = mined().patterns()["pattern_id"][0].as_py()
+def test_mining_one_category_again_replaces_only_that_category(aquarium, copied, mined):
+    earlier = mined().patterns("eyespot")["pattern_id"][0].as_py()
     catalog = mining.mine(aquarium.folder, copied, seed=1, category="eyespot")
-    assert catalog.patterns()["run_id"].unique().to_pylist() == [catalog.added[0].run_id]
+    assert catalog.patterns("eyespot")["run_id"].unique().to_pylist() == [catalog.added[0].run_id]
+    assert catalog.patterns("starred") == mined().patterns("starred")
     assert len(catalog.query("FROM images")) == 144
-    assert catalog.occurrences(pattern=earlier) == mined().occurrences(pattern=earlier)
+    with pytest.warns(UserWarning, match=f"superseded.*{catalog.added[0].run_id}"):
+        assert catalog.occurrences(pattern=earlier) == mined().occurrences(pattern=earlier)
 
 
 def test_runs_of_different_categories_add_up(add_run, tmp_path):
@@ -107,6 +109,33 @@ def test_a_file_cut_short_is_named(name, copied, tmp_path):
     with pytest.raises(InputError, match=f"damaged.*{name}"):
         mining.merge([copied], tmp_path / "merged")
     assert not (tmp_path / "merged").exists()
+
+
+@pytest.mark.parametrize("by", ["publishing", "merging"])
+@pytest.mark.parametrize("damage", ["emptied", "cut short", "one byte", "deleted"])
+def test_a_damaged_run_is_repaired(by, damage, shelf, contents):
+    boxes = {("cat-1", "cat/0.jpg"): [(0, 0, 50, 50)]}
+    good = shelf.add_run("run", 1, boxes, to=shelf.home / "good")
+    shelf.add_run("run", 1, boxes)
+    for file in list(shelf.location.glob("runs/run/*")):
+        whole = file.read_bytes()
+        damaged = {"emptied": b"", "cut short": whole[:-9], "one byte": whole[:-1] + b"?", "deleted": None}[damage]
+        file.unlink() if damaged is None else file.write_bytes(damaged)
+        shelf.add_run("run", 1, boxes) if by == "publishing" else mining.merge([good, shelf.location], shelf.location)
+        assert contents(shelf.location) == contents(shelf.home / "good")
+
+
+def test_damage_that_still_parses_is_not_merged_on(shelf, one_run):
+    file = shelf.location / "runs/run/instances-00000.parquet"
+    pq.write_table(pq.read_table(file)[:1], file)
+    with pytest.raises(InputError, match=r"instances-00000.*changed since"):
+        mining.merge([one_run], shelf.home / "merged")
+
+
+def test_an_empty_run_gives_way_to_a_good_one_of_the_same_id(shelf, one_run):
+    empty = shelf.add_run("run", 2, {}, to=shelf.home / "empty")
+    assert mining.merge([empty], shelf.location).patterns() == one_run.patterns()
+    assert mining.merge([one_run], empty.location).patterns() == one_run.patterns()
 
 
 def test_a_missing_file_and_a_newer_format_are_named(copied):

@@ -179,7 +179,9 @@ def test_a_box_is_drawn_where_the_catalog_says(view, page, report, two_methods, 
     page.click(f".views >> text={view}")
     tile = page.locator("a.tile").first
     (stored,) = two_methods.occurrences(key, tile.get_attribute("title")).to_pylist()
-    window, picture, box = (part.bounding_box() for part in (tile, tile.locator("img").first, tile.locator(".box")))
+    window, picture, box = (
+        part.bounding_box() for part in (tile, tile.locator("img").first, tile.locator(".box:not(.further)"))
+    )
     zoom = picture["width"] / Image.open(aquarium.folder / stored["path"]).width
     drawn = [box["x"] - picture["x"], box["y"] - picture["y"], box["width"], box["height"]]
     assert drawn == pytest.approx([stored[name] * zoom for name in ("x", "y", "width", "height")], abs=2)
@@ -193,7 +195,7 @@ def test_an_image_draws_a_few_boxes_and_the_others_on_request(page, two_methods,
     ).parent
     crowded = max(report.glob("images/*.html"), key=lambda file: file.stat().st_size)
     page.goto(crowded.as_uri())
-    listed, drawn = page.locator(".legend [data-pattern]"), page.locator(".photo .box:visible")
+    listed, drawn = page.locator(".legend [data-pattern]"), page.locator(".photo .box:not(.further):visible")
     at_first = drawn.count()
     assert 0 < at_first < listed.count()
     listed.last.locator("a").focus()

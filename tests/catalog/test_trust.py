@@ -1,7 +1,15 @@
 """A catalog from someone else makes Fieldmark contact nothing."""
 
+import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
 import pytest
 
+import mining
+from mining import InputError
+from mining.catalog.pictures import Pictures
 from mining.catalog.trust import may_open
 from mining.io.storage import absolute
 
@@ -31,3 +39,61 @@ from mining.io.storage import absolute
 def test_only_this_machine_and_the_catalogs_own_store_may_be_opened(named, from_disk, from_bucket):
     assert may_open(absolute("/data/catalog"), named) == from_disk
     assert may_open(absolute("s3://ours/catalog"), named) == from_bucket
+
+
+@pytest.fixture
+def server(shelf):
+    """The shelf's pictures on a local web server, which records what it is asked."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            server.requests.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=shelf.home)) as server:
+        server.requests, server.photos = [], f"http://127.0.0.1:{server.server_port}/photos"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("column", ["root", "reference_root"])
+def test_a_remote_root_is_contacted_only_on_the_users_word(column, shelf, server, tmp_path_factory):
+    boxes, away = {("cat-1", "cat/0.jpg"): [(0, 0, 50, 50)]}, tmp_path_factory.mktemp("away")
+    images = shelf.add_run("run", 1, boxes).query("FROM images")
+    rows = [row | {"is_reference": column == "reference_root"} for row in images.to_pylist()]
+    named = {"source": server.photos, "reference": server.photos, column: server.photos}
+    tables = {"images.parquet": (images.schema, rows)}
+    catalog = shelf.add_run("run", 1, boxes, tables=tables, to=away / "a/b/c/catalog", **named)
+
+    assert "<img" not in catalog._repr_html_()
+    assert "not contacted" in mining.write_report(catalog, away / "report").read_text()
+    with pytest.raises(InputError, match="--images"):
+        mining.export(catalog, "crops", away / "crops")
+    with pytest.raises(InputError, match="--images"):
+        mining.write_sheet(catalog, "cat-1", away / "sheet.png")
+    with pytest.raises(InputError, match="Only the catalog names"):
+        Pictures(catalog).root(rows[0])
+    assert server.requests == []
+
+    assert list(mining.export(catalog, "crops", away / "crops", images=server.photos).rglob("*.jpg"))
+    assert "/photos/cat/0.jpg" in server.requests
+
+
+def test_a_path_that_is_a_uri_is_not_opened(shelf, one_run, monkeypatch):
+    opened = []
+    monkeypatch.setattr("mining.catalog.pictures.read_image_bytes", lambda root, path: opened.append(path) or b"")
+    image = one_run.query("FROM images").to_pylist()[0] | {"path": "s3://theirs/1.jpg"}
+    for pictures in Pictures(one_run), Pictures(one_run, shelf.source):
+        with pytest.raises(InputError, match=r"Only the catalog names s3://theirs/1\.jpg"):
+            pictures.root(image)
+    assert opened == []
+
+
+def test_a_run_lists_only_files_of_its_own_folder(shelf, one_run, server):
+    marker = shelf.location / "runs/run/finished.json"
+    content = json.loads(marker.read_text())
+    for name in f"{server.photos}/cat/0.jpg", "../../fieldmark.json", str(marker):
+        marker.write_text(json.dumps(content | {"files": [*content["files"], name]}))
+        with pytest.raises(InputError, match="outside its folder"):
+            shelf.open()
+    assert server.requests == []

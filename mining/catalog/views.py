@@ -1,0 +1,188 @@
+"""The SQL that turns a catalog's files, of any format, into the tables of docs/catalog.md."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from upath import UPath
+
+from mining.catalog import schema
+from mining.catalog.files import CatalogFiles
+from mining.catalog.layout import StoredFiles, StoredRun
+from mining.catalog.superseding import ListedRuns
+
+# Whether an image is one that a pattern is about: of its category, or for a collection-wide one, of its source.
+IS_OWN = "if(category IS NULL, NOT is_reference, list_contains(categories, category))"
+ONE_ROW_AN_IMAGE = "QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1"
+# Whether the boxes `a` and `b` have an IoU above 0.5.
+SAME_PLACE = """
+    3 * greatest(least(a.x + a.width, b.x + b.width) - greatest(a.x, b.x), 0)
+    * greatest(least(a.y + a.height, b.y + b.height) - greatest(a.y, b.y), 0) > a.width * a.height + b.width * b.height
+"""
+
+# The views start from these, which gives them their columns when there are no files, or only older ones.
+EMPTY_TABLES = {
+    "no_runs": schema.RUNS,
+    "no_images": schema.IMAGES,
+    "no_patterns": schema.PATTERNS,
+    "no_occurrences": schema.OCCURRENCES,
+    "no_instances": schema.INSTANCES,
+    "no_examples": schema.EXAMPLES,
+    "no_copies": schema.COPIES,
+    "no_suspects": schema.SUSPECTS,
+    "no_reviews": schema.REVIEWS,
+}
+
+# One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
+# The newest run of a source nearly always has all of them, so only the few others are ranked.
+_IMAGES = f"""
+    WITH main AS NOT MATERIALIZED (FROM newest_images WHERE NOT is_reference),
+    rest AS (FROM newest_images WHERE is_reference UNION ALL FROM earlier_images),
+    others AS (FROM rest ANTI JOIN main USING (image_id))
+    FROM main UNION ALL (SELECT i.* FROM others i JOIN runs USING (run_id) {ONE_ROW_AN_IMAGE})
+"""
+
+# Two methods found the same thing when their boxes are in the same place in over half of one pattern's images.
+# Images meet by content, since two machines that hold one collection in different folders give it different ids.
+_LINKS = f"""
+    WITH described AS MATERIALIZED (
+        SELECT o.*, run_id, method, category FROM occurrences o JOIN patterns USING (pattern_id)
+    ), found AS MATERIALIZED (
+        SELECT *, count(*) OVER (PARTITION BY pattern_id) AS image_count FROM (
+            SELECT DISTINCT ON (pattern_id, content_hash) o.*, content_hash
+            FROM described o JOIN current_images USING (run_id, image_id) WHERE {IS_OWN}
+        )
+    )
+    SELECT a.pattern_id, b.pattern_id AS other_pattern_id,
+        count(*) / any_value(least(a.image_count, b.image_count)) AS overlap
+    FROM found a JOIN found b USING (content_hash)
+    WHERE a.method <> b.method AND coalesce(a.category = b.category, true) AND {SAME_PLACE}
+    GROUP BY ALL HAVING overlap > 0.5
+"""
+
+# arg_max passes over nulls, so a review without a name keeps the earlier name.
+_OPINIONS = """
+    SELECT pattern_id, nullif(arg_max(name, (reviewed, name)), '') AS name,
+        nullif(arg_max(verdict, (reviewed, verdict)), '') AS verdict
+    FROM reviews GROUP BY pattern_id
+"""
+# Format 1 knew one kind of shortcut: what behaves like a watermark.
+_ROLE = "coalesce(role, if(likely_shortcut, 'mark', 'subject')) AS role"
+_IMAGE_DEFAULTS = "coalesce(uncertain, []) AS uncertain, coalesce(attributes, '{}') AS attributes"
+
+
+def define_views(
+    files: CatalogFiles, all_runs: list[StoredRun], listed: ListedRuns, review_files: list[UPath]
+) -> dict[str, str]:
+    """SELECT statements by name. They read each other, `EMPTY_TABLES`, `finish_times` and `superseded_categories`."""
+    runs = listed.runs
+    newest = list({run.row["source"]: run for run in runs}.values())
+    views = {
+        "all_runs": _runs(files, all_runs),
+        "runs": _runs(files, runs),
+        "all_images": _images(files, all_runs),
+        "current_images": _images(files, runs),
+        "newest_images": _images(files, newest),
+        "earlier_images": _images(files, [run for run in runs if run not in newest]),
+        "images": _IMAGES,
+        "all_patterns": _patterns(files, all_runs),
+        "patterns": f"SELECT * EXCLUDE superseded_by FROM ({_patterns(files, runs)}) WHERE superseded_by IS NULL",
+        "links": _LINKS,
+        "copies": _copies(files, runs),
+        "suspects": _union("no_suspects", _read(files, _newest_versions(runs, schema.SUSPECTS_FILE))),
+        "reviews": _union("no_reviews", _read(files, review_files)),
+    }
+    partly_listed = {run_id for run_id, _ in listed.superseded} & {run.run_id for run in runs}
+    only_listed = "SEMI JOIN patterns USING (pattern_id)" if partly_listed else ""
+    for name, define in ("occurrences", _occurrences), ("instances", _instances), ("examples", _examples):
+        views |= {f"all_{name}": define(files, all_runs), name: f"FROM ({define(files, runs)}) {only_listed}"}
+    return views
+
+
+def _runs(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    stored = _union("no_runs", _read(files, [run.folder / schema.RUN_FILE for run in runs], mixed=True))
+    return f"FROM ({stored}) JOIN finish_times USING (run_id) ORDER BY finished, run_id"
+
+
+def _images(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    stored = _with_scans(files, "no_images", runs, lambda parts: _read_all(files, parts, schema.IMAGES_FILE, True))
+    return f"SELECT * REPLACE ({_IMAGE_DEFAULTS}) FROM ({stored}) WHERE status IS DISTINCT FROM '{schema.REMOVED}'"
+
+
+def _patterns(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    stored = _union("no_patterns", _read(files, _newest_versions(runs, schema.PATTERNS_FILE), mixed=True))
+    return f"""
+        SELECT p.* REPLACE ({_ROLE}), name, verdict, superseded_by
+        FROM ({stored}) p LEFT JOIN ({_OPINIONS}) USING (pattern_id)
+        LEFT JOIN superseded_categories s ON p.run_id = s.run_id AND p.category IS NOT DISTINCT FROM s.category
+        ORDER BY p.run_id, detector
+    """
+
+
+def _occurrences(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    return _with_scans(files, "no_occurrences", runs, lambda parts: _read_all(files, parts, schema.OCCURRENCES_PREFIX))
+
+
+def _instances(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    def read(parts: Sequence[StoredFiles]) -> list[str]:
+        """Format 1 stored only the best box of each pattern and image."""
+        older = [part for part in parts if not part.starting_with(schema.INSTANCES_PREFIX)]
+        best = [f"SELECT *, 0 AS instance {rows}" for rows in _read_all(files, older, schema.OCCURRENCES_PREFIX)]
+        return _read_all(files, parts, schema.INSTANCES_PREFIX) + best
+
+    return _with_scans(files, "no_instances", runs, read)
+
+
+def _examples(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    return _union("no_examples", _read(files, _newest_versions(runs, schema.EXAMPLES_FILE)))
+
+
+def _copies(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    """Each pair once, although every run of a source records it."""
+    searched = [run for run in runs if _newest_versions([run], schema.COPIES_FILE)]
+    newest = {(run.row["source"], run.row["reference_root"]): run for run in searched}.values()
+    stored = _union("no_copies", _read(files, _newest_versions(newest, schema.COPIES_FILE)))
+    return f"""
+        SELECT c.* FROM ({stored}) c JOIN finish_times USING (run_id) QUALIFY row_number() OVER (
+            PARTITION BY least(image_id, other_image_id), greatest(image_id, other_image_id) ORDER BY finished DESC
+        ) = 1
+    """
+
+
+def _newest_versions(runs: Iterable[StoredRun], file: str) -> list[UPath]:
+    """For each run, the file from its newest scan that has one, or else its own."""
+    versions = ([part.folder / file for part in (run, *run.scans) if file in part.files] for run in runs)
+    return [found[-1] for found in versions if found]
+
+
+def _with_scans(
+    files: CatalogFiles, empty: str, runs: list[StoredRun], read: Callable[[Sequence[StoredFiles]], list[str]]
+) -> str:
+    """Rows about images. The newest scan that lists an image replaces all earlier rows about that image."""
+    selects = read([run for run in runs if not run.scans])
+    for run in (run for run in runs if run.scans):
+        parts = list(enumerate([run, *run.scans]))
+        rows = [f"SELECT *, {number} AS scan FROM ({rows})" for number, part in parts for rows in read([part])]
+        listed = [
+            f"SELECT image_id, {number} AS scan {images}"
+            for number, part in parts[1:]
+            for images in _read_all(files, [part], schema.IMAGES_FILE)
+        ]
+        last = _union("(SELECT image_id, 0 AS scan FROM no_images)", listed)
+        selects.append(f"""
+            SELECT * EXCLUDE (scan, last_scan) FROM ({_union(f"(SELECT *, 0 AS scan FROM {empty})", rows)})
+            LEFT JOIN (SELECT image_id, max(scan) AS last_scan FROM ({last}) GROUP BY image_id) USING (image_id)
+            WHERE scan = coalesce(last_scan, 0)
+        """)
+    return _union(empty, selects)
+
+
+def _read_all(files: CatalogFiles, parts: Sequence[StoredFiles], start: str, mixed: bool = False) -> list[str]:
+    return _read(files, [file for part in parts for file in part.starting_with(start)], mixed)
+
+
+def _read(files: CatalogFiles, chosen: list[UPath], mixed: bool = False) -> list[str]:
+    """A statement that reads the files, or none if there are none. `mixed` files may differ in their columns."""
+    return [f"FROM read_parquet({files.addresses(chosen)}, union_by_name = {mixed})"] if chosen else []
+
+
+def _union(empty: str, selects: list[str]) -> str:
+    return " UNION ALL BY NAME ".join([f"FROM {empty}", *(f"({select})" for select in selects)])
