@@ -23,8 +23,8 @@ _MISTAKES = (
 )
 _LISTS_TABLES = re.compile(r"\b(show|pragma|information_schema|duckdb_|pg_|sqlite_)", re.IGNORECASE)
 _ROWS_A_BATCH = 10_000
-_FINISH_TIMES = pa.schema({"run_id": pa.string(), "finished": pa.timestamp("us")})
-_SUPERSEDED = pa.schema(dict.fromkeys(("run_id", "category", "superseded_by"), pa.string()))
+_FINISH_TIMES = "SELECT unnest(?::TEXT[]) AS run_id, unnest(?::TIMESTAMP[]) AS finished"
+_SUPERSEDED = "SELECT unnest(?::TEXT[]) AS run_id, unnest(?::TEXT[]) AS category, unnest(?::TEXT[]) AS superseded_by"
 
 Result = TypeVar("Result")
 
@@ -46,12 +46,14 @@ class Database:
         connection.execute(f"SET allowed_directories = ['{files.protocol}://']; SET enable_external_access = false")
         connection.execute("SET enable_progress_bar = false")  # it would print on standard output
         connection.execute("SET lock_configuration = true")
-        finish_times = [(run.run_id, run.finished) for run in all_runs]
-        superseded = [(*key, newer) for key, newer in listed.superseded.items()]
-        connection.register("finish_times", _table(finish_times, _FINISH_TIMES))
-        connection.register("superseded_categories", _table(superseded, _SUPERSEDED))
+        # Not as Arrow tables, because making one from Python's values imports pandas, which takes 0.2 s.
+        finish_times = [[run.run_id for run in all_runs], [run.finished.replace(tzinfo=None) for run in all_runs]]
+        connection.execute(f"CREATE TEMP TABLE finish_times AS {_FINISH_TIMES}", finish_times)
+        older = listed.superseded
+        superseded = [[run_id for run_id, _ in older], [category for _, category in older], list(older.values())]
+        connection.execute(f"CREATE TEMP TABLE superseded_categories AS {_SUPERSEDED}", superseded)
         for name, columns in EMPTY_TABLES.items():
-            connection.register(name, _table([], columns))
+            connection.register(name, pa.Table.from_batches([], columns))
 
     def select(self, statement: str, parameters: object, tables: Mapping[str, pa.Table]) -> pa.Table:
         with self._result(statement, parameters, tables) as result:
@@ -111,10 +113,6 @@ class Database:
                 except BaseException:
                     self._pending_views[name] = definition
                     raise
-
-
-def _table(rows: list[tuple], columns: pa.Schema) -> pa.Table:
-    return pa.table(list(zip(*rows, strict=True)), columns) if rows else pa.Table.from_batches([], columns)
 
 
 def _plain_numbers(table: pa.Table) -> pa.Table:
