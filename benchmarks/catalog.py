@@ -100,7 +100,10 @@ def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
     place = "row_number() OVER (PARTITION BY pattern_id ORDER BY role = 'best' DESC, score DESC)"
     tables = {
         schema.IMAGES_FILE: (f"{ids[1]}, {names}", "images"),
-        schema.PATTERNS_FILE: (f"{ids[0]}, n || category AS category", f"(SELECT * EXCLUDE (name, verdict) FROM patterns) {best}"),
+        schema.PATTERNS_FILE: (
+            f"{ids[0]}, n || category AS category",
+            f"(SELECT * EXCLUDE (name, verdict) FROM patterns) {best}",
+        ),
         schema.EXAMPLES_FILE: (", ".join(ids), f"examples {best} QUALIFY {place} <= 3"),
         schema.occurrences_file(folder, 0).name: (", ".join(ids), f"occurrences {best}"),
     }

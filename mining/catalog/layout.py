@@ -41,7 +41,7 @@ class Damaged(InputError):
     def at(file: UPath, fault: object) -> "Damaged":
         return Damaged(
             f"The catalog is damaged: cannot read {file} ({fault}). "
-            f"Mine it again, merge in a good copy, or delete {file.parent}."
+            f"Merge in a good copy, or delete {file.parent} and mine again."
         )
 
 

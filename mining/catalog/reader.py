@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mining.catalog.layout import StoredRun, finished_runs
+from mining.catalog.layout import Damaged, StoredRun, finished_runs
 from mining.catalog.reviews import read_review_file, review_files
 from mining.catalog.schema import REVIEWED_PATTERNS
 from mining.catalog.sql import Database, UnreadableData
@@ -70,6 +70,11 @@ class Catalog:
     ) -> pa.Table:
         """One SELECT statement. `parameters` fill its `?` or `$name`, and it can use `tables` of your own by name."""
         with self._lock, self._naming_damage():
+            try:
+                return self._database.select(statement, parameters, tables or {})
+            except UnreadableData:
+                if not self._leave_out_damaged_superseded_runs():
+                    raise
             return self._database.select(statement, parameters, tables or {})
 
     def stream(self, statement: str, parameters: list[object] | dict[str, object] | None = None) -> Iterator[pa.Table]:
@@ -154,6 +159,18 @@ class Catalog:
             f"The pattern {row['pattern_id']} is superseded, so this shows the earlier run {row['run_id']}. "
             f"It is replaced by the run {row['superseded_by']}, {successor}."
         )
+
+    def _leave_out_damaged_superseded_runs(self) -> bool:
+        """Whether there were any. Someone who has mined a damaged run again is not held up by it."""
+        before = len(self.all_runs)
+        for run in [run for run in self.all_runs if run not in self.runs]:
+            try:
+                run.check()
+            except Damaged as damage:
+                warnings.warn(f"Leaving out the superseded run {run.run_id}. {damage}", SupersededWarning, stacklevel=3)
+                self.all_runs = [other for other in self.all_runs if other is not run]
+                vars(self).pop("_database", None)  # the next query builds it without that run
+        return len(self.all_runs) < before
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ _LABELS_AGREE = """
 
 
 class SupersededWarning(UserWarning):
-    """A pattern's id names a pattern that a newer run has replaced."""
+    """About a pattern or a run that a newer run has replaced."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Species:
     marks: tuple[str, ...] = ()  # every fish has all of these; at most two, counting a mode
     modes: tuple[str, ...] = ()  # and one of these, in turn
     watermarked: float = 0.0  # the share of its pictures with a watermark in one corner
-    oval: bool = False  # squash its marks by chance, or a round one is the same in every picture, like a stamp
+    oval: bool = False  # squash its marks by chance, or a round one is the same in every picture, like a watermark
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,9 @@ def _writing_in(folder: Path, out: Path) -> Iterator[Path]:
             (written := Path(scratch.path, "output")).mkdir()
             yield written
     except OSError as error:
+        failed = Path(error.filename or folder)
+        if not (failed.is_relative_to(folder) or folder.is_relative_to(failed)):
+            raise  # from reading something else
         raise InputError(f"Cannot write {out}: {error.strerror or error}.") from error
 
 

@@ -69,9 +69,9 @@ def remove_folder(folder: UPath) -> None:
 
 
 def last_modified(listed: Mapping[str, Any]) -> float:
-    """Of an entry in a file system's listing."""
-    stamp = next(listed[name] for name in ("mtime", "LastModified", "last_modified", "created") if name in listed)
-    return stamp if isinstance(stamp, float) else stamp.timestamp()
+    """The time at which an entry in a file system's listing last changed, in seconds since 1970."""
+    time = next(listed[name] for name in ("mtime", "LastModified", "last_modified", "created") if name in listed)
+    return time if isinstance(time, float) else time.timestamp()
 
 
 def write_table(path: UPath, table: pa.Table) -> None:

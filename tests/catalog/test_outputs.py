@@ -73,9 +73,11 @@ def test_a_picture_is_not_added_to_a_source(place, shelf, one_run, tmp_path, con
 def test_nor_to_one_that_has_moved_and_nor_is_a_table_of_labels(shelf, one_run, tmp_path):
     with pytest.raises(InputError, match="would change the source"):
         mining.export(one_run, "matrix", shelf.source / "scores.csv")
-    moved = shelf.source.rename(tmp_path / "moved")
+    (tmp_path / "moved").mkdir()
+    moved = shelf.source.rename(tmp_path / "moved/photos")
     with pytest.raises(InputError, match="would change the source"):
-        write("sheet", one_run, moved / "cat/sheet.png", images=moved)
+        write("sheet", one_run, moved / "cat/sheet.png", images=moved.parent)
+    assert write("sheet", one_run, moved.parent / "sheet.png", images=moved.parent).is_file()
 
 
 @pytest.mark.parametrize("kind", ["coco", "crops"])

@@ -63,8 +63,8 @@ def test_damage_to_a_superseded_run_leaves_the_listing_readable(shelf, one_run):
     (shelf.location / "runs/run/examples.parquet").unlink()
     catalog = shelf.add_run("again", 2, {("cat-2", "cat/0.jpg"): HERE})
     assert listed(catalog) == listed(catalog, "examples") == {"cat-2"}
-    with pytest.raises(mining.InputError, match=r"damaged.*delete .*runs/run"):
-        catalog.query("FROM all_patterns")
+    with pytest.warns(SupersededWarning, match=r"Leaving out.*damaged.*delete .*runs/run"):
+        assert len(catalog.occurrences("cat-2")) == 1
 
 
 @pytest.fixture
