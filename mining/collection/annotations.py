@@ -1,21 +1,25 @@
 """Boxes and keypoints, moved from the frame they were drawn in to the upright image."""
 
+import io
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
 import pyarrow as pa
 
 from mining.collection.decoding import Header, UnreadableImage, read_header
-from mining.collection.files import printable
-from mining.collection.image_files import open_image
+from mining.collection.file_names import printable, suffix
+from mining.collection.image_files import read_image_bytes
 from mining.collection.listing import Box, Keypoint
 
 _POINT = [("x", pa.float64()), ("y", pa.float64())]
 _SIZE = [("width", pa.float64()), ("height", pa.float64())]
 _BOXES = pa.schema([("image_id", pa.string()), ("category", pa.string()), *_POINT, *_SIZE, ("ignore", pa.bool_())])
 _KEYPOINTS = pa.schema([("image_id", pa.string()), ("name", pa.string()), *_POINT])
+
+_HEADER_BYTES = 2**16  # Most JPEG files state their size within these. Other formats may do so at their end.
 
 _Mark = TypeVar("_Mark", Box, Keypoint)
 
@@ -56,11 +60,10 @@ def upright_point(x: float, y: float, frame: tuple[float, float] | None, header:
 def _on_readable_images(root: str, images: pa.Table, marks: Iterable[_Mark]) -> Iterator[tuple[str, Header, _Mark]]:
     @cache
     def header_of(path: str) -> Header | None:
-        try:
-            with open_image(root, path) as stream:
-                return read_header(stream)
-        except UnreadableImage:
-            return None
+        for limit in _HEADER_BYTES, None:
+            with suppress(UnreadableImage):
+                return read_header(io.BytesIO(read_image_bytes(root, path, limit if suffix(path) == ".jpg" else None)))
+        return None
 
     image_ids = dict(zip(images["path"].to_pylist(), images["image_id"].to_pylist(), strict=True))
     for mark in marks:

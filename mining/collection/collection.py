@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mining.collection.annotations import box_table, keypoint_table
-from mining.collection.files import printable
+from mining.collection.file_names import printable
 from mining.collection.listing import Box, Keypoint, Row, is_training
 from mining.io.table_sql import query_tables
 
@@ -31,6 +32,7 @@ _IMAGE_SCHEMA = pa.schema(
 )
 
 # A source's own split counts only if both sides have labels: a test folder without any can confirm nothing.
+# A category that its training split lacks is divided by hash, with at least one image or group on each side.
 _IMAGES_QUERY = """
 WITH images AS (
     SELECT
@@ -41,27 +43,37 @@ WITH images AS (
         coalesce(bool_or(list_contains($training, split)), false) AS training,
         min("group") AS "group",
         min(source_id) AS source_id,
-        bool_or(annotated OR category IS NOT NULL) AS annotated
+        bool_or(annotated OR category IS NOT NULL) AS annotated,
+        md5(nfc_normalize(coalesce(min("group"), path))) AS hash
     FROM listed GROUP BY path
 ), own_split AS (
     SELECT count(DISTINCT training) = 2 AS usable FROM images
-    WHERE len(categories) > 0 OR NOT EXISTS (FROM listed WHERE category IS NOT NULL)
+    WHERE len(categories) > 0 OR NOT EXISTS (FROM listed WHERE category IS NOT NULL AND NOT uncertain)
+), untrained AS (
+    SELECT category, list(DISTINCT hash) AS hashes, min(hash) AS lowest, max(hash) AS highest
+    FROM (SELECT unnest(categories) AS category, hash, training FROM images, own_split WHERE usable)
+    GROUP BY category HAVING NOT bool_or(training) AND lowest < highest
+), moved AS (
+    SELECT hash, list(category) AS moved_for
+    FROM (SELECT category, unnest(hashes) AS hash, lowest, highest FROM untrained)
+    WHERE hash = highest OR (hash > lowest AND hash[:8] >= $held_out_below) GROUP BY hash
 )
 SELECT
     md5($source || chr(10) || path)[:16] AS image_id,
     path,
     categories,
     CASE
-        WHEN usable THEN if(training, 'fit', 'held_out')
-        ELSE if(md5(nfc_normalize(coalesce("group", path)))[:8] < $held_out_below, 'held_out', 'fit')
+        WHEN usable THEN if(training OR moved_for IS NOT NULL, 'fit', 'held_out')
+        ELSE if(hash[:8] < $held_out_below, 'held_out', 'fit')
     END AS split,
     "group",
     source_id,
     annotated,
     list_filter(doubted, lambda name: NOT list_contains(categories, name)) AS uncertain,
     attributes,
-    usable AS own_split
-FROM images, own_split ORDER BY path
+    usable AS own_split,
+    moved_for
+FROM images LEFT JOIN moved USING (hash), own_split ORDER BY path
 """
 
 
@@ -97,8 +109,10 @@ class Collection:
         return keypoint_table(self.root, self.images, self.read_keypoints())
 
 
-def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool]:
-    """One row an image, with an id and a split; and whether that split is the source's own."""
+def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool, list[str]]:
+    """One row an image, with an id and a split; whether that is the source's split; and the categories that its
+    training split lacks.
+    """
     listed = _row_table(rows)
     splits = listed["split"].drop_null().unique().to_pylist()
     parameters = {
@@ -107,7 +121,9 @@ def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool]:
         "held_out_below": f"{int(HELD_OUT_SHARE * 16**8):08x}",
     }
     images = query_tables(_IMAGES_QUERY, parameters, listed=listed)
-    return images.drop_columns("own_split").cast(_IMAGE_SCHEMA), any(images["own_split"][:1].to_pylist())
+    untrained = sorted(pc.list_flatten(images["moved_for"]).unique().to_pylist())
+    own_split = any(images["own_split"][:1].to_pylist())
+    return images.select(_IMAGE_SCHEMA.names).cast(_IMAGE_SCHEMA), own_split, untrained
 
 
 def _row_table(rows: Iterable[Row]) -> pa.Table:

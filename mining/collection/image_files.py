@@ -1,19 +1,15 @@
 """The bytes of one image, from nothing but the collection's root and the image's path."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from upath import UPath
-
+from mining.collection import stored
 from mining.collection.decoding import UnreadableImage
-from mining.collection.files import from_printable
+from mining.collection.file_names import from_printable, printable
 from mining.collection.formats import cifar
-from mining.errors import InputError
+from mining.collection.outages import FileFault, MissingRoot, with_retries
 
-MAX_FILE_BYTES = 2 * 1024**3
 _OBJECT_STORES = ("s3://", "gs://", "gcs://", "az://", "abfs://")
 
 
@@ -23,41 +19,52 @@ class ImageFile(NamedTuple):
     content_hash: str | None = None  # once known, cached features are found without reading the file
 
 
-def read_image_bytes(root: str, path: str) -> bytes:
-    """The file's content, or a PNG of an entry in a CIFAR-10 batch."""
-    with open_image(root, path) as stream:
-        return stream.read()
+def read_image_bytes(root: str, path: str, limit: int | None = None) -> bytes:
+    """The content of a file, a member of an archive or a cell of Parquet; or a PNG of an entry in a CIFAR-10 batch.
 
-
-@contextmanager
-def open_image(root: str, path: str) -> Iterator[IO[bytes]]:
+    Raises `UnreadableImage` for a fault of this one image, and `Outage` if the storage is at fault.
+    """
+    if "://" in path and not path.startswith(_OBJECT_STORES):
+        raise UnreadableImage("web addresses are not fetched; download the image first")
+    if "\0" in path:
+        raise UnreadableImage("file not found")
     try:
-        with _open(root, path) as stream:
-            yield stream
-    except FileNotFoundError as error:
-        raise UnreadableImage("file not found") from error
-    except (OSError, ValueError) as error:
-        raise UnreadableImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    except ImportError as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
+        return cifar.entry_as_png(root, path) or stored.read_file(stored.join(root, path), limit)
+    except FileFault as error:
+        raise UnreadableImage(str(error)) from error
+    except OSError as error:
+        _check_storage(root, path)
+        reason = "file not found" if isinstance(error, FileNotFoundError) else f"cannot be read: {error.strerror}"
+        raise UnreadableImage(reason) from error
 
 
-def _open(root: str, path: str) -> IO[bytes]:
-    if entry := cifar.ENTRY.fullmatch(path):
-        batch = UPath(root) / entry["batch"]
-        if batch.is_file():
-            return io.BytesIO(cifar.entry_as_png(batch, int(entry["index"])))
-    if "://" in path:
-        if not path.startswith(_OBJECT_STORES):
-            raise UnreadableImage("web addresses are not fetched; download the image first")
-        return UPath(path).open("rb")
-    if "://" in root:
-        return (UPath(root) / path).open("rb")
-    file = Path(root, path)
-    if not file.exists():
-        file = Path(from_printable(str(file)))
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise UnreadableImage(f"too large: the limit is {MAX_FILE_BYTES // 1024**3} GiB a file")
-    if not file.is_file():  # Opening a pipe or a device could wait for ever.
-        raise UnreadableImage("not a file")
-    return file.open("rb")
+def _check_storage(root: str, path: str) -> None:
+    """A drive that is unplugged reports every file as absent, and leaves no folder or an empty one."""
+    location = stored.join(root, path)
+    if stored.container_of(location):
+        return
+    if "://" in location:
+        folder = root if location.startswith(root) else "/".join(location.split("/")[:3])
+    else:
+        folder, target = os.path.realpath(from_printable(root)), Path(os.path.realpath(from_printable(location)))
+        if not target.is_relative_to(folder):  # An absolute path or a link may lead to another drive.
+            folder = next(str(parent) for parent in target.parents if os.path.lexists(parent))
+    if not _holds_anything(folder):
+        raise MissingRoot(
+            f"Cannot read {printable(location)}: {printable(folder)} is gone, empty or closed to you. "
+            "If it is a drive, connect it and run the command again."
+        )
+
+
+def _holds_anything(folder: str) -> bool:
+    def has_entry() -> bool:
+        with os.scandir(folder) as entries:
+            return any(entries)
+
+    try:
+        if "://" in folder:  # An object store has no empty folders.
+            stored.forget_remote_versions()
+            return stored.is_folder(folder)
+        return stored.stored_file(folder) is not None or with_retries(has_entry, folder)
+    except OSError:
+        return False

@@ -8,6 +8,7 @@ from functools import partial
 from mining.collection.collection import Collection
 from mining.collection.decoding import UnreadableImage, decode
 from mining.collection.image_files import read_image_bytes
+from mining.errors import InputError
 from mining.execution.batching import in_threads
 
 TINY_BELOW = 10
@@ -25,6 +26,7 @@ class Inspection:
     tiny_categories: list[str]
     skipped: list[dict[str, str]]
     notes: list[str]
+    description: str
 
 
 def inspect_collection(collection: Collection, progress: Callable[[int], None] | None = None) -> Inspection:
@@ -44,6 +46,11 @@ def inspect_collection(collection: Collection, progress: Callable[[int], None] |
             without_category += not image["categories"]
         if progress:
             progress(1)
+    if len(skipped) == len(collection.images):
+        raise InputError(
+            f"None of the {len(skipped):,} image(s) of {collection.source} can be read. "
+            f"The first is {skipped[0]['path']}: {skipped[0]['reason']}."
+        )
     return Inspection(
         format=collection.format,
         images=sum(splits.values()),
@@ -53,6 +60,7 @@ def inspect_collection(collection: Collection, progress: Callable[[int], None] |
         tiny_categories=sorted(name for name, count in categories.items() if count < TINY_BELOW),
         skipped=skipped,
         notes=list(collection.notes),
+        description=collection.description,
     )
 
 

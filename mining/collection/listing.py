@@ -7,8 +7,13 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from mining.errors import InputError
+
+NONE = "none"  # as the value of an option: there is no such column, level or separator
+
 _SPLIT_NAME = re.compile(
-    r"(?:seg_)?(?:(?P<train>train|training|trainval|fit)|val|valid|validation|dev|eval|test|testing|held[_ -]?out)"
+    r"(?:seg_)?(?:(?P<train>train|training|trainval|fit)"
+    r"|val|valid|validation|dev|eval|evaluation|test|testing|held[_ -]?out)"
     r"[_ -]?(?:\d*|set|data|images)",
     re.IGNORECASE,
 )
@@ -16,15 +21,31 @@ _HELD_OUT_WORD = re.compile(r"(?!.*train).*(?:test|val|h[eo]ld[_ -]?out)", re.IG
 
 
 class SourceOptions(BaseModel):
-    """Overrides for what is otherwise recognised: the format, and the columns of a table."""
+    """Overrides for what is otherwise recognised: the format, a table's columns, and where in a path a category is."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     format: str | None = None
     path_column: str | None = None
     category_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
+    category_separator: str | None = None
+    category_level: str | None = None
+    category_pattern: str | None = None
+
+    @property
+    def are_about_tables(self) -> bool:
+        columns = self.path_column, self.category_column, self.split_column, self.group_column
+        return any((*columns, self.category_separator))
+
+    @property
+    def are_about_paths(self) -> bool:
+        return bool(self.category_level or self.category_pattern)
+
+
+class UnclearLabels(InputError):
+    """The source can be read in more than one way. The message names the option that decides."""
 
 
 class Row(NamedTuple):
@@ -65,10 +86,18 @@ class Keypoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
+    """`origin` ends the sentence "The categories come from ...". `used` are the files of labels that were read, where
+    the source may hold others of their kind that were not.
+    """
+
     rows: Iterable[Row]
-    boxes: Callable[[], Iterable[Box]] = tuple
+    origin: str
+    boxes: Callable[[], Iterable[Box]] | None = None  # Without them, masks give the boxes.
     keypoints: Callable[[], Iterable[Keypoint]] = tuple
     category_ids: dict[str, str] = field(default_factory=dict)
+    used: frozenset[str] | None = None
+    notes: tuple[str, ...] = ()
+    format: str | None = None  # if it is not that of the reader
 
 
 def tidy_name(text: str) -> str:

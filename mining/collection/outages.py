@@ -20,6 +20,10 @@ class MissingRoot(Outage):
     """The folder or archive that held the images is gone or empty, as when a drive is unplugged."""
 
 
+class FileFault(OSError):
+    """One file cannot be used, though the others may be. The text is the short reason."""
+
+
 def with_retries(action: Callable[[], Result], location: str) -> Result:
     """The result of an action that reads `location`.
 
@@ -48,8 +52,8 @@ def with_retries(action: Callable[[], Result], location: str) -> Result:
 def _is_fault_of_file(error: Exception, remote: bool) -> bool:
     if isinstance(error, PermissionError):
         return not remote  # s3fs reports an expired token or a wrong key so too.
-    absent = isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError)
-    return absent or getattr(error, "errno", None) in _ERRNOS_OF_ONE_FILE
+    is_unusable = isinstance(error, FileFault | FileNotFoundError | NotADirectoryError | IsADirectoryError)
+    return is_unusable or getattr(error, "errno", None) in _ERRNOS_OF_ONE_FILE
 
 
 def _is_transient(error: Exception) -> bool:

@@ -1,17 +1,25 @@
 """From a path or URI to a collection, by the first reader that recognises it."""
 
 import os
+import posixpath
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from upath import UPath
 
+from mining.collection import stored
 from mining.collection.collection import Collection, image_table
-from mining.collection.files import Source, printable
-from mining.collection.formats import cifar, coco, cub, folders, table, voc, yolo
-from mining.collection.listing import Listing, SourceOptions
+from mining.collection.file_names import printable
+from mining.collection.formats import cifar, coco, cub, cvat, folders, table, voc, yolo
+from mining.collection.left_out import left_out
+from mining.collection.listing import NONE, Box, Listing, SourceOptions, UnclearLabels
+from mining.collection.masks import mask_boxes
+from mining.collection.source import Source
 from mining.errors import InputError
+from mining.io.names import some
 from mining.io.storage import is_local
 
 # A reader returns None for a source that is not in its format. Any folder of images passes for the last one.
@@ -20,13 +28,12 @@ _READERS: dict[str, Callable[[Source, SourceOptions], Listing | None]] = {
     "cifar10": cifar.read,
     "coco": coco.read,
     "voc": voc.read,
+    "cvat": cvat.read,
     "yolo": yolo.read,
     "table": table.read,
     "folders": folders.read,
 }
 FORMATS = tuple(_READERS)
-
-_UNSUPPORTED_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".jxl", ".svg", ".psd", ".dcm")
 
 
 def read_collection(
@@ -35,72 +42,130 @@ def read_collection(
     *,
     need_labels: bool = True,
 ) -> Collection:
-    """List a folder, an annotation file or a single image, without decoding any image."""
+    """List a folder, an archive, an annotation file or a single image.
+
+    Where the labels can be read in several ways, this raises an `InputError` that names the option to give. Without
+    `need_labels`, the images are then listed without categories.
+    """
+    location = _absolute(source)
+    stored.forget_remote_versions()
     try:
-        return _read(_absolute(source), options)
-    except (OSError, ImportError) as error:  # fsspec names the package that a URI needs in an ImportError.
+        found = _source_at(location)
+        try:
+            return _read(printable(location), found, options)
+        except UnclearLabels:
+            if need_labels:
+                raise
+            columns = SourceOptions(path_column=options.path_column, category_column=NONE, split_column=NONE)
+            has_loose_images = not found.named and found.images
+            return _read(
+                printable(location), found, SourceOptions(category_level=NONE) if has_loose_images else columns
+            )
+    except OSError as error:
         raise InputError(printable(f"Cannot read {source}: {error}")) from error
+    except RecursionError as error:
+        raise InputError(printable(f"Cannot read {source}: its labels are nested too deeply.")) from error
 
 
-def _read(location: UPath, options: SourceOptions) -> Collection:
-    name = printable(str(location))
+def _read(name: str, source: Source, options: SourceOptions) -> Collection:
     formats = _formats_to_try(options)
-    if not location.exists():
-        raise InputError(f"The source {name} does not exist. Check the path.")
-    source = _source_at(location)
+    if "yolo" in formats:
+        source = yolo.with_its_data(source)
     for format_name in formats:
-        if (listing := _READERS[format_name](source, options)) is None:
-            continue
-        images, own_split = image_table(name, listing.rows)
-        if not len(images):
-            raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
-        root = printable(str(source.root))
-        notes = () if source.named else tuple(_notes(source, images))
-        marks = listing.boxes, listing.keypoints
-        description = f"Read {len(images):,} images as {format_name}."
-        return Collection(name, root, format_name, images, listing.category_ids, notes, *marks, description, own_split)
-    if formats != FORMATS:
+        if (listing := _READERS[format_name](source, options)) is not None:
+            return _collection(name, source, listing.format or format_name, listing)
+    if formats != FORMATS and options.format:
         raise InputError(f"Found no collection in the format {formats[0]} at {name}. Check the path and the options.")
-    raise InputError(
-        f"Found no images in {name}. Give a folder of images (unpack an archive first), a table, "
-        "a COCO JSON or YOLO YAML file with its images, or one image."
+    if formats == ("table",):
+        raise InputError(
+            f"Found no table that names the images at {name}. Check the path, or leave out the column options."
+        )
+    notes = [] if source.named else list(left_out(source, set(), frozenset()))
+    advice = "Give a folder or an archive of images, a table or an annotation file with its images, or one image."
+    raise InputError(" ".join([f"Found no images in {name}.", *notes, advice]))
+
+
+def _collection(name: str, source: Source, format_name: str, listing: Listing) -> Collection:
+    images, own_split, untrained = image_table(name, listing.rows)
+    if not len(images):
+        raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
+    notes = list(listing.notes)
+    if untrained:
+        notes.append(
+            f"The source's training split has no {some(untrained, 5)}, so about 60% of those images are used to fit."
+        )
+    if not source.named:
+        notes += left_out(source, set(images["path"].to_pylist()), listing.used)
+    return Collection(
+        source=name,
+        root=printable(source.root),
+        format=format_name,
+        images=images,
+        category_ids=listing.category_ids,
+        notes=tuple(notes),
+        read_boxes=listing.boxes or partial(_boxes_of_masks, source, images),
+        read_keypoints=listing.keypoints,
+        description=_description(format_name, listing, images, own_split),
+        own_split=own_split,
     )
 
 
-def _notes(source: Source, images: pa.Table) -> Iterator[str]:
-    listed = set(images["path"].to_pylist())
-    if unlisted := [path for path in map(printable, source.images) if path not in listed]:
-        yield f"Left out {len(unlisted):,} image file(s) that the annotations do not cover, such as {unlisted[0]}."
-    if others := [path for path in map(printable, source.candidates(*_UNSUPPORTED_SUFFIXES)) if path not in listed]:
-        yield f"Left out {len(others):,} picture(s) in unsupported formats, such as {others[0]}. Convert them first."
+def _description(format_name: str, listing: Listing, images: pa.Table, own_split: bool) -> str:
+    names = sorted(pc.list_flatten(images["categories"]).unique().to_pylist())
+    categories = f"{len(names):,} categories ({some(names, 4)})" if len(names) != 1 else f"1 category ({names[0]})"
+    held_out = pc.sum(pc.equal(images["split"], "held_out")).as_py()
+    return (
+        f"Read {len(images):,} images as {format_name}, with {categories if names else 'no categories'} "
+        f"from {printable(listing.origin)}.\n"
+        f"{held_out:,} are held out, {'as the source splits them' if own_split else 'chosen at random'}."
+    )
 
 
-def _source_at(location: UPath) -> Source:
-    if location.is_dir():
-        return Source(location)
-    folder = location.parent
-    if location.suffix.lower() == ".json" and folder.name.lower() == "annotations":
-        return Source(folder.parent, f"{folder.name}/{location.name}")  # COCO's images lie beside that folder.
-    return Source(folder, location.name)
+def _boxes_of_masks(source: Source, images: pa.Table) -> Iterator[Box]:
+    if not source.masks:
+        return
+    categories = dict(zip(images["path"].to_pylist(), images["categories"].to_pylist(), strict=True))
+    for mask, photo in source.masks.items():
+        if photo and (names := categories.get(printable(photo))) is not None:
+            for box in mask_boxes(mask, source.read_bytes):
+                yield Box(photo, names[0] if len(names) == 1 else "object", *box, frame=(1, 1))
+
+
+def _source_at(location: str) -> Source:
+    try:
+        if stored.is_folder(location):
+            return Source(location)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"The source {printable(location)} does not exist. Check the path.") from None
+    folder, name = posixpath.split(location) if "://" in location else os.path.split(location)
+    if name.lower().endswith(".json") and Path(folder).name.lower() == "annotations":
+        return Source(str(UPath(folder).parent), f"{Path(folder).name}/{name}")  # COCO's images lie beside that folder.
+    return Source(folder, name)
 
 
 def _formats_to_try(options: SourceOptions) -> tuple[str, ...]:
+    if options.are_about_paths and (options.are_about_tables or (options.format or "folders").lower() != "folders"):
+        raise InputError(
+            "--category-level and --category-pattern read paths, and do not go with a table or other format."
+        )
+    if options.category_level and options.category_pattern:
+        raise InputError("Give --category-level or --category-pattern, but not both.")
     if options.format is None:
-        return ("table",) if any(options.model_dump().values()) else FORMATS
+        return ("folders",) if options.are_about_paths else ("table",) if options.are_about_tables else FORMATS
     if options.format.lower() not in FORMATS:
         raise InputError(f"Unknown format {options.format!r}. Choose from: {', '.join(FORMATS)}.")
     return (options.format.lower(),)
 
 
-def _absolute(source: str | os.PathLike) -> UPath:
+def _absolute(source: str | os.PathLike) -> str:
     if not str(source):
         raise InputError("The source is an empty string. Give the path of a collection.")
     try:
         location = UPath(source)
-    except ValueError as error:
+    except (ImportError, ValueError) as error:
         raise InputError(f"Cannot read {source}: {error}") from error
     if not is_local(location):
-        return location
+        return str(location)
     path = Path(location.path).expanduser()
     # A linked file keeps its own folder, because the paths in it are relative to that.
-    return UPath(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+    return os.path.realpath(path) if os.path.isdir(path) else str(Path(os.path.realpath(path.parent), path.name))  # noqa: PTH112

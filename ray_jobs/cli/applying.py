@@ -43,7 +43,7 @@ def match(
     opened = mining.Catalog.open(catalog)
     patterns = opened.patterns(category, method, top, not confirmed, pattern or ())
     stated = {"format": source_format, "path_column": path_column}
-    collection = read_collection(source, parse_options(SourceOptions, stated, "source"))
+    collection = read_collection(source, parse_options(SourceOptions, stated, "source"), need_labels=False)
     check_one_form(as_json, as_csv)  # all before a scan that may take hours
     if coco:
         check_coco_file(coco)

@@ -13,13 +13,19 @@ def inspect(
     category_column: options.CategoryColumn = None,
     split_column: options.SplitColumn = None,
     group_column: options.GroupColumn = None,
+    category_separator: options.CategorySeparator = None,
+    category_level: options.CategoryLevel = None,
+    category_pattern: options.CategoryPattern = None,
 ) -> None:
     """Show how a source is understood. Decodes every image and loads no model."""
     from mining.collection import SourceOptions, inspect_collection, read_collection
     from mining.progress import ConsoleProgress
     from mining.settings import parse_options
 
-    stated = options.source_options(source_format, path_column, category_column, split_column, group_column)
+    stated = options.source_options(
+        *(source_format, path_column, category_column, split_column, group_column),
+        *(category_separator, category_level, category_pattern),
+    )
     collection = read_collection(source, parse_options(SourceOptions, stated, "source"))
     with ConsoleProgress().stage("decode", len(collection.images), "images") as advance:
         found = inspect_collection(collection, advance)
@@ -27,6 +33,7 @@ def inspect(
         print_json(found)
         return
     lines = [
+        *found.description.splitlines(),
         f"Format: {found.format}",
         f"Images: {found.images:,} readable ({found.splits['fit']:,} fit, {found.splits['held_out']:,} held out)",
         f"Categories: {len(found.categories):,}",

@@ -43,6 +43,9 @@ def mine(
     category_column: options.CategoryColumn = None,
     split_column: options.SplitColumn = None,
     group_column: options.GroupColumn = None,
+    category_separator: options.CategorySeparator = None,
+    category_level: options.CategoryLevel = None,
+    category_pattern: options.CategoryPattern = None,
 ) -> None:
     """Mine a collection of images into a catalog of patterns."""
     from mining.progress import ConsoleProgress
@@ -63,7 +66,8 @@ def mine(
             finetune=finetune,
             seed=seed,
             source_options=options.source_options(
-                source_format, path_column, category_column, split_column, group_column
+                *(source_format, path_column, category_column, split_column, group_column),
+                *(category_separator, category_level, category_pattern),
             ),
             config=config,
             engine=chosen,

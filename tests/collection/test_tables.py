@@ -41,7 +41,8 @@ def test_any_labels_survive_and_rows_of_one_image_are_merged(tree, column, label
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("path", "label"), *(("a.jpg", label) for label in labels)])
     root = tree("a.jpg", files={"t.csv": text.getvalue()})
-    assert column(read_collection(root / "t.csv")) == {"a.jpg": sorted({" ".join(label.split()) for label in labels})}
+    collection = read_collection(root / "t.csv", SourceOptions(category_separator="none"))
+    assert column(collection) == {"a.jpg": sorted({" ".join(label.split()) for label in labels})}
 
 
 def test_json_lines_and_parquet(tree, column):
@@ -104,7 +105,7 @@ def test_absolute_missing_and_web_paths(tree):
     [
         ("t.csv", "", "no path column"),
         ("t.csv", "path,label\n", "lists no images"),
-        ("t.csv", "path,breeds\na/1.jpg,x\n", "--category-column"),
+        ("t.csv", "path,breeds,colours\na/1.jpg,x,y\n", "--category-column"),
         ("t.csv", "path,label,Label\na/1.jpg,x,y\n", "two columns"),
         ("t.csv", "path,label\na/1.jpg,x,y\n", "line 2"),
         ("t.csv", 'path,label\na/1.jpg,"x\nb/1.jpg,y\n', "line 3"),
@@ -122,7 +123,7 @@ def test_unclear_tables_name_the_cause(tree, name, content, message):
 
 
 def test_several_tables_need_a_choice(tree, column):
-    root = tree(*EXPECTED, files={"old.csv": CLEAN, "new.csv": CLEAN})
+    root = tree(*EXPECTED, files={"old.csv": CLEAN, "new.csv": CLEAN.replace("007", "008")})
     with pytest.raises(InputError, match="several tables"):
         read_collection(root)
     assert column(read_collection(root, SourceOptions(format="folders")))["pics/a.jpg"] == ["pics"]

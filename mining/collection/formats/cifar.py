@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from upath import UPath
 
-from mining.collection.files import Source
+from mining.collection import stored
 from mining.collection.listing import Listing, Row, SourceOptions
+from mining.collection.source import Source
 from mining.errors import InputError
 
 _BATCH = re.compile(r"(?:.*/)?(?:data_batch_\d+|test_batch)(?:\.bin)?")
-ENTRY = re.compile(rf"(?P<batch>{_BATCH.pattern})/(?P<index>\d+)\.png")
+_ENTRY = re.compile(rf"(?P<batch>{_BATCH.pattern})/(?P<index>\d+)\.png")
 
 _SIDE = 32
 _IMAGE_BYTES = 3 * _SIDE**2
@@ -32,16 +32,22 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
     rows = []
     for batch in batches:
         if posixpath.dirname(batch) == folder:
-            labels, _ = _load(source.root / batch)
+            labels, _ = _load(source.location(batch))
             if not all(0 <= label < len(names) for label in labels):
                 raise source.error(batch, f"has labels outside the {len(names)} classes. Download it again.")
             split = "test" if posixpath.basename(batch).startswith("test") else "train"
             rows += [Row(f"{batch}/{index:05}.png", names[label], split) for index, label in enumerate(labels)]
-    return Listing(rows, category_ids={name: str(label) for label, name in enumerate(names)})
+    return Listing(rows, "the batches", category_ids={name: str(label) for label, name in enumerate(names)})
 
 
-def entry_as_png(batch: UPath, index: int) -> bytes:
-    pixels = _cached_pixels(batch, batch.stat().st_mtime)
+def entry_as_png(root: str, path: str) -> bytes | None:
+    """None if the path does not lead into a batch."""
+    if "_batch" not in path or not (entry := _ENTRY.fullmatch(path)):
+        return None
+    batch, index = stored.join(root, entry["batch"]), int(entry["index"])
+    if stored.is_folder(batch):
+        return None
+    pixels = _cached_pixels(batch, stored.stored_file(batch))
     if index >= len(pixels):
         raise FileNotFoundError(index)
     stream = io.BytesIO()
@@ -50,21 +56,22 @@ def entry_as_png(batch: UPath, index: int) -> bytes:
 
 
 @lru_cache(maxsize=6)
-def _cached_pixels(batch: UPath, modified: float) -> np.ndarray:
+def _cached_pixels(batch: str, version: object) -> np.ndarray:
     return _load(batch)[1]
 
 
 def _class_names(source: Source, folder: str) -> list[str]:
-    text, pickled = posixpath.join(folder, "batches.meta.txt"), source.root / folder / "batches.meta"
-    if (source.root / text).exists():
+    text, pickled = posixpath.join(folder, "batches.meta.txt"), posixpath.join(folder, "batches.meta")
+    if source.has(text):
         return source.read_lines(text)
-    return list(map(_as_text, _unpickle(pickled).get("label_names", _CLASSES))) if pickled.exists() else _CLASSES
+    content = _unpickle(source.location(pickled)) if source.has(pickled) else {}
+    return list(map(_as_text, content.get("label_names", _CLASSES)))
 
 
-def _load(batch: UPath) -> tuple[list[int], np.ndarray]:
+def _load(batch: str) -> tuple[list[int], np.ndarray]:
     try:
-        if batch.suffix == ".bin":
-            records = np.frombuffer(batch.read_bytes(), np.uint8).reshape(-1, 1 + _IMAGE_BYTES)
+        if batch.endswith(".bin"):
+            records = np.frombuffer(stored.read_file(batch), np.uint8).reshape(-1, 1 + _IMAGE_BYTES)
             labels, pixels = records[:, 0].tolist(), records[:, 1:]
         else:
             content = _unpickle(batch)
@@ -80,8 +87,8 @@ def _as_text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _unpickle(path: UPath) -> dict[str, Any]:
-    data = path.read_bytes()
+def _unpickle(path: str) -> dict[str, Any]:
+    data = stored.read_file(path)
     try:
         content = _DataUnpickler(io.BytesIO(data), encoding="bytes").load()
         return {_as_text(key): value for key, value in content.items()}

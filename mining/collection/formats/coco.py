@@ -9,10 +9,14 @@ from typing import cast
 
 import msgspec
 
-from mining.collection.files import Source, is_image_name, stem, to_text, without_suffix
+from mining.collection.file_names import is_image_name, stem, without_suffix
+from mining.collection.formats import folders
 from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file, tidy_name
-from mining.collection.locating import locate
+from mining.collection.locating import Locator
+from mining.collection.source import Source
+from mining.io.names import some
 
+_SEARCHED_BYTES = 2**20
 _Id = int | str | float
 _COCO_KEY = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _OWN_EXPORT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark')
@@ -21,17 +25,19 @@ _OWN_EXPORT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark')
 # Fields that are not declared here, above all the outlines, are skipped without being built.
 class _Image(msgspec.Struct, gc=False):
     id: _Id
-    file_name: str
+    file_name: str = ""
+    coco_url: str | None = None  # LVIS has only this.
     width: float | None = None
     height: float | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
-    image_id: _Id
+    image_id: _Id | None = None
     category_id: _Id | None = None
     iscrowd: bool | int | None = None
     bbox: msgspec.Raw = msgspec.Raw(b"null")
     keypoints: msgspec.Raw = msgspec.Raw(b"null")
+    segments_info: "list[_Annotation] | None" = None  # A panoptic file has one annotation for each image.
 
 
 class _Category(msgspec.Struct):
@@ -49,6 +55,12 @@ class _Content(msgspec.Struct):
     annotations: list[_Annotation] | None = None
     categories: list[_Category] | None = None
 
+    def __post_init__(self) -> None:
+        for annotation in list(self.annotations or []):
+            for segment in annotation.segments_info or ():
+                segment.image_id = annotation.image_id
+                cast(list, self.annotations).append(segment)
+
 
 _DECODER = msgspec.json.Decoder(_Content, strict=False)
 
@@ -65,8 +77,9 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
     names = _annotation_files(source)
     # COCO's own download has files for several tasks; the objects are the labels.
     instances = [name for name in names if stem(name).lower().startswith("instances")]
-    files = [_list_file(source, name) for name in instances or names]
-    if not files:
+    locator = Locator(source)
+    files = [_list_file(locator, name) for name in instances or names]
+    if not files or (not any(file.category_ids for file in files) and _has_class_folders(source)):  # captions
         return None
     if len(files) > 1:  # That download also covers splits whose images the user may not have fetched.
         present = set(source.files)
@@ -76,10 +89,16 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
     annotated = {file.name: file.paths for file in files}
     return Listing(
         (row for file in files for row in file.rows),
+        f"the objects in {some(annotated, 2)}",
         partial(_boxes, source, annotated),
         partial(_keypoints, source, people or list(annotated)),
         {name: key for file in files for name, key in file.category_ids.items()},
     )
+
+
+def _has_class_folders(source: Source) -> bool:
+    rows = [] if source.named else folders.labelled(source.images, SourceOptions())
+    return folders.look_like_categories({row.category for row in rows if row.category})
 
 
 def _annotation_files(source: Source) -> list[str]:
@@ -91,10 +110,13 @@ def _annotation_files(source: Source) -> list[str]:
 
 
 def _holds_labels(source: Source, name: str) -> bool:
-    text = to_text(source.read_bytes(name, 2**20))
+    text = source.read_text(name, _SEARCHED_BYTES)
     if _OWN_EXPORT.search(text) and not source.named:  # Mined boxes saved among the images are not their labels.
         return False
-    return bool(_COCO_KEY.search(text)) and ('"file_name"' in text or '"category_id"' in text)
+    if not _COCO_KEY.search(text) or not re.search(r'"(file_name|coco_url|category_id)"', text):
+        return False
+    # Other programs also write a list called `images`, but without ids and with the labels in it.
+    return '"label' not in text or '"image_id"' in text or '"annotations"' in text or '"licenses"' in text
 
 
 def _parse(source: Source, name: str) -> _Content:
@@ -115,13 +137,17 @@ def _key(value: _Id | None) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _list_file(source: Source, name: str) -> _File:
+def _list_file(locator: Locator, name: str) -> _File:
+    source = locator.source
     content = _parse(source, name)
     split = split_of_file(name)
     annotated = bool(content.annotations)
-    rows = [Row(image.file_name, None, split, None, _key(image.id), annotated) for image in content.images]
+    rows = [
+        Row(image.file_name or image.coco_url or _key(image.id), None, split, None, _key(image.id), annotated)
+        for image in content.images
+    ]
     by_id: dict[str, Row] = {}
-    for row, path in zip(rows, locate(source, name, rows), strict=True):
+    for row, path in zip(rows, locator.locate(name, rows), strict=True):
         if (first := by_id.setdefault(str(row.source_id), row._replace(path=path))).path != path:
             raise source.error(name, f"{first.path} and {path} share the id {row.source_id}. Give each its own.")
     categories = {_key(category.id): category.label for category in content.categories or []}
@@ -165,7 +191,9 @@ def _boxes(source: Source, files: dict[str, dict[str, str]]) -> Iterator[Box]:
 
 def _keypoints(source: Source, names: list[str]) -> Iterator[Keypoint]:
     for name in names:
-        for path, frame, category, _, numbers in _marks(source, name, _list_file(source, name).paths, "keypoints"):
+        for path, frame, category, _, numbers in _marks(
+            source, name, _list_file(Locator(source), name).paths, "keypoints"
+        ):
             parts = category.keypoints or range(len(numbers) // 3)
             for part, x, y, visibility in zip(parts, numbers[::3], numbers[1::3], numbers[2::3], strict=False):
                 if visibility == 2:  # 1 is labelled but hidden.

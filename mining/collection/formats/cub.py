@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mining.collection.files import Source
 from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions
+from mining.collection.source import Source
 
 
 def read(source: Source, options: SourceOptions) -> Listing | None:
@@ -15,7 +15,7 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
         cub = _Cub(source, posixpath.dirname(path))
         if cub.has("images.txt") and cub.has("classes.txt"):
             category_ids = {name: class_id for class_id, name in cub.class_names.items()}
-            return Listing(cub.rows(), cub.boxes, cub.keypoints, category_ids)
+            return Listing(cub.rows(), path, cub.boxes, cub.keypoints, category_ids)
     return None
 
 
@@ -38,7 +38,7 @@ class _Cub:
         return dict(self._records("image_class_labels.txt", self.class_names.__getitem__))
 
     def has(self, name: str) -> bool:
-        return (self.source.root / self.folder / name).is_file()
+        return self.source.has(posixpath.join(self.folder, name))
 
     def rows(self) -> Iterator[Row]:
         splits = dict(self._records("train_test_split.txt", {"1": "train", "0": "test"}.__getitem__))

@@ -1,46 +1,23 @@
 """Pascal VOC XML: one file an image, beside it or in a folder such as Annotations."""
 
 import posixpath
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from functools import partial
 from xml.etree import ElementTree
 
-from mining.collection.files import Source, stem
+from mining.collection.file_names import stem
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
-from mining.io.names import folded
+from mining.collection.locating import sidecars
+from mining.collection.source import Source
 
 
 def read(source: Source, options: SourceOptions) -> Listing | None:
-    files = {} if source.named else _files_by_image(source)
+    files = {} if source.named else sidecars(source, ".xml")
     # Photo libraries also keep an XML file beside each image.
-    if not any(
-        b"<annotation" in source.read_bytes(name, 4096).replace(b"\0", b"") for name in list(files.values())[:20]
-    ):
+    if not any(re.search(r"<annotation\b", source.read_text(name, 4096)) for name in list(files.values())[:20]):
         return None
-    return Listing(_rows(source, files), partial(_boxes, source, files))
-
-
-def _files_by_image(source: Source) -> dict[str, str]:
-    names = source.candidates(".xml")
-    images: dict[tuple[str, str], list[str]] = defaultdict(list)  # by stem, and by that with each folder's name
-    for image in source.images if names else []:
-        if not any(folder.startswith("Segmentation") for folder in _folders(image)):  # Masks, not photos.
-            for folder in "", *_folders(image):
-                images[folded(stem(image)), folder].append(image)
-    files = {}
-    for name in names:
-        # The frames of every video may be numbered alike, so only those in the rarest shared folder are compared.
-        folders = _folders(name)
-        groups = [group for folder in ("", *sorted(folders)) if (group := images.get((folded(stem(name)), folder)))]
-        if groups:
-            rarest = min(groups, key=len)
-            files[min(rarest, key=lambda image: len(folders ^ _folders(image)))] = name
-    return files
-
-
-def _folders(path: str) -> set[str]:
-    return set(path.split("/")[:-1])
+    return Listing(_rows(source, files), "the objects in the XML files", partial(_boxes, source, files))
 
 
 def _rows(source: Source, files: dict[str, str]) -> Iterator[Row]:
@@ -53,7 +30,7 @@ def _rows(source: Source, files: dict[str, str]) -> Iterator[Row]:
         split = listed_splits.get((posixpath.dirname(folder), stem(path))) or split_in(folder.split("/"))
         yield Row(path, None, split, annotated=path in files)
         if path in files:
-            yield from (Row(path, name) for name, _ in _objects(_parse(source, files[path])))
+            yield from (Row(path, name) for name, _ in _objects(parse_xml(source, files[path])))
 
 
 def _image_sets(source: Source) -> dict[tuple[str, str], str]:
@@ -68,7 +45,7 @@ def _image_sets(source: Source) -> dict[tuple[str, str], str]:
     return splits
 
 
-def _parse(source: Source, name: str) -> ElementTree.Element:
+def parse_xml(source: Source, name: str) -> ElementTree.Element:
     try:
         # Expat refuses entities that expand out of proportion, and ElementTree loads no external ones.
         return ElementTree.fromstring(source.read_text(name).strip())
@@ -84,7 +61,7 @@ def _objects(annotation: ElementTree.Element) -> Iterator[tuple[str, ElementTree
 
 def _boxes(source: Source, files: dict[str, str]) -> Iterator[Box]:
     for path, name in files.items():
-        annotation = _parse(source, name)
+        annotation = parse_xml(source, name)
         try:
             frame = (float(annotation.findtext("size/width") or 0), float(annotation.findtext("size/height") or 0))
             for category, element in _objects(annotation):

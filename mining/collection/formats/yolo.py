@@ -8,12 +8,15 @@ from typing import Any
 
 import yaml
 
-from mining.collection.files import Source, stem, without_suffix
+from mining.collection import stored
+from mining.collection.file_names import stem, without_suffix
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
-from mining.collection.locating import locate
+from mining.collection.locating import Locator
+from mining.collection.source import Source
 from mining.io.names import folded
 
 _UNIT_FRAME = (1.0, 1.0)
+_SPLITS = ("test", "valid", "val", "train")  # Later ones win.
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,35 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
         return None
     config = config or _Config("", {}, {})
     category_ids = {name: number for number, name in config.names.items()}
-    return Listing(_rows(source, config, files), partial(_boxes, source, config, files), category_ids=category_ids)
+    origin = f"the label files, with the names in {config.file}" if config.file else "the label files"
+    return Listing(
+        _rows(source, config, files), origin, partial(_boxes, source, config, files), category_ids=category_ids
+    )
+
+
+def with_its_data(source: Source) -> Source:
+    """If the source's YAML file places the images outside the root, a source whose root holds them."""
+    if "://" in source.root or not source.candidates(".yaml", ".yml") or (not source.named and source.images):
+        return source
+    if not (config := _config(source)):
+        return source
+    places = [
+        place
+        for split in _SPLITS
+        for entry in _entries(source, config, split)
+        if (place := _place(source, config, entry))
+    ]
+    if not any(place.startswith("../") for place in places):
+        return source
+    # The labels lie beside the folder `images`, and a list's paths start from its own folder.
+    locations = [posixpath.normpath(source.location(place)) for place in places]
+    root = posixpath.commonpath(
+        [
+            posixpath.dirname(place) if place.endswith(".txt") else (place + "/").rpartition("/images/")[0] or place
+            for place in locations
+        ]
+    )
+    return Source(root, posixpath.relpath(source.location(config.file), root))
 
 
 def _config(source: Source) -> _Config | None:
@@ -74,6 +105,8 @@ def _rows(source: Source, config: _Config, files: dict[str, str]) -> Iterator[Ro
         parents = ("/".join(folders[:depth]) for depth in range(len(folders), 0, -1))
         stated = next(filter(None, map(stated_splits.get, (path, *parents))), None)
         # Leave out other pictures, such as the plots of a training run.
+        if stated_splits and not stated and config.settings.get("path") and _is_outside(path, stated_splits):
+            continue
         if stated or folder in labelled_folders or "images" in folders:
             # In a labelled folder, an image without a label file shows no object.
             yield Row(path, None, stated or split_in(folders), annotated=folder in labelled_folders)
@@ -81,25 +114,57 @@ def _rows(source: Source, config: _Config, files: dict[str, str]) -> Iterator[Ro
             yield from (Row(path, category) for category, _ in _objects(source, config, files[path]))
 
 
+def _is_outside(path: str, stated: dict[str, str]) -> bool:
+    """Whether an image belongs to another data set that lies beside the stated one."""
+    return not path.startswith((next(iter(stated)) + "/").rpartition("images/")[0])
+
+
 def _stated_splits(source: Source, config: _Config) -> dict[str, str]:
     """The split of each folder or image that the settings, or Darknet's train.txt and the like, name."""
-    base = posixpath.dirname(config.file)
-    files = set(source.files)
+    files, locator = set(source.files), Locator(source)
     splits = {}
-    for split in ("test", "valid", "val", "train"):
-        entries = config.settings.get(split) or f"{split}.txt"
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if not isinstance(entry, str):
-                raise source.error(config.file, f"`{split}` must be a path or a list of paths.")
-            # Roboflow writes ../train/images for a folder beside the settings.
-            entry = posixpath.normpath(entry.replace("\\", "/")).removeprefix("../")
-            place = posixpath.join(base, entry)
+    for split in _SPLITS:
+        for entry in _entries(source, config, split):
+            place = _place(source, config, entry) or _place_by_ending(source, entry)
             if place in files:
-                listed = [Row(line) for line in source.read_lines(place)]
-                splits.update(dict.fromkeys(locate(source, place, listed), split))
-            else:
+                splits.update(dict.fromkeys(locator.locate(place, list(map(Row, source.read_lines(place)))), split))
+            elif place:
                 splits[place] = split
     return splits
+
+
+def _entries(source: Source, config: _Config, split: str) -> list[str]:
+    entries = config.settings.get(split) or f"{split}.txt"
+    entries = entries if isinstance(entries, list) else [entries]
+    if not all(isinstance(entry, str) for entry in entries):
+        raise source.error(config.file, f"`{split}` must be a path or a list of paths.")
+    return [posixpath.normpath(entry.replace("\\", "/")) for entry in entries]
+
+
+def _place(source: Source, config: _Config, entry: str) -> str | None:
+    """The path from the root to a folder or list that the settings name, if it exists."""
+    folder = posixpath.dirname(config.file)
+    stated = posixpath.expanduser(str(config.settings.get("path") or "").replace("\\", "/"))
+    # `path` starts from the settings, from the project around them, or from Ultralytics' folder `datasets`.
+    starts = ("", "..", "datasets", "../datasets") if stated else ()
+    for base in (*(posixpath.join(folder, start, stated) for start in starts), folder):
+        for ending in entry.removeprefix("../"), entry:  # Roboflow writes ../train/images for train/images.
+            place = posixpath.normpath(posixpath.join(base, ending))
+            if "://" not in source.root:
+                place = posixpath.relpath(source.location(place), source.root)
+            if stored.names_in(source.location(place)) or (place.endswith(".txt") and source.has(place)):
+                return place
+    return None
+
+
+def _place_by_ending(source: Source, entry: str) -> str | None:
+    """For a path that was written on another machine: the only folder of images that ends like it."""
+    folders = set(map(posixpath.dirname, source.images))
+    names = entry.split("/")
+    for start in range(len(names)):
+        if matches := [folder for folder in folders if f"/{folder}".endswith("/" + "/".join(names[start:]))]:
+            return matches[0] if len(matches) == 1 else None
+    return None
 
 
 def _objects(source: Source, config: _Config, name: str) -> Iterator[tuple[str, list[float]]]:

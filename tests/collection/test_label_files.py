@@ -1,0 +1,362 @@
+"""Labels as people keep them: each is used, or stops the reading with the option to give, or is harmless."""
+
+import io
+import json
+import zipfile
+
+import pytest
+
+from mining.collection import SourceOptions, inspect_collection, read_collection
+from mining.errors import InputError
+
+LABELS = ["cat", "dog", "cat", "dog", "dog", "cat"]
+NAMES = [f"scan{number}.jpg" for number in range(6)]
+PATIENTS = [f"patient_{number // 2}/{name}" for number, name in enumerate(NAMES)]
+CLASSES = [f"{label}/{name}" for label, name in zip(LABELS, NAMES, strict=True)]
+
+
+def lines(template, paths=PATIENTS, head=""):
+    return head + "".join(
+        template.format(path=path, name=NAMES[n], stem=NAMES[n][:-4], label=LABELS[n], n=n, dog=int(LABELS[n] == "dog"))
+        + "\n"
+        for n, path in enumerate(paths)
+    )
+
+
+def each(record):
+    return json.dumps([record(path, label) for path, label in zip(PATIENTS, LABELS, strict=True)])
+
+
+def sidecars(ending, content, paths=PATIENTS):
+    return {path[:-4] + ending: content(label) for path, label in zip(paths, LABELS, strict=True)}
+
+
+def workbook(*sheets, merged=""):
+    """The least that makes an Excel file."""
+    main, relations = "http://schemas.openxmlformats.org/spreadsheetml/2006/main", "http://x/relationships"
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as book:
+        listed = "".join(f'<sheet name="S{n}" sheetId="{n + 1}" r:id="r{n}"/>' for n in range(len(sheets)))
+        links = "".join(
+            f'<Relationship Id="r{n}" Target="worksheets/{n}.xml" Type="{relations}/worksheet"/>'
+            for n in range(len(sheets))
+        )
+        book.writestr(
+            "_rels/.rels",
+            f'<Relationships><Relationship Id="b" Type="{relations}/officeDocument" Target="xl/workbook.xml"/></Relationships>',
+        )
+        book.writestr(
+            "xl/workbook.xml", f'<workbook xmlns="{main}" xmlns:r="{relations}"><sheets>{listed}</sheets></workbook>'
+        )
+        book.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{links}</Relationships>")
+        for number, text in enumerate(sheets):
+            cell = '<c t="inlineStr"><is><t>{}</t></is></c>'.format
+            rows = "".join(f"<row>{''.join(map(cell, line.split(',')))}</row>" for line in text.splitlines())
+            book.writestr(
+                f"xl/worksheets/{number}.xml",
+                f'<worksheet xmlns="{main}"><sheetData>{rows}</sheetData>{merged}</worksheet>',
+            )
+    return stream.getvalue()
+
+
+def label_studio(path, label):
+    result = [{"type": "choices", "value": {"choices": [label]}}, {"value": {"text": ["blurred"]}}]
+    wrong = [{"value": {"choices": ["bird"]}}]
+    return {
+        "id": 1,
+        "data": {"image": f"/data/upload/3/0a1b2c3d-{path.split('/')[1]}"},
+        "annotations": [{"result": result}, {"was_cancelled": True, "result": wrong}],
+        "predictions": [{"result": wrong}],
+    }
+
+
+BY_PATH = dict(zip(PATIENTS, LABELS, strict=True))
+BY_STEM = {name[:-4]: label for name, label in zip(NAMES, LABELS, strict=True)}
+BY_LABEL = {label: [path for path in PATIENTS if BY_PATH[path] == label] for label in ("cat", "dog")}
+USED = {
+    "deep table": {"meta/v2/metadata.csv": lines("{path},{label}", head="file_name,label\n")},
+    "table in each folder": {
+        f"patient_{n}/metadata.csv": f"file_name,label\n{NAMES[2 * n]},{LABELS[2 * n]}\n{NAMES[2 * n + 1]},{LABELS[2 * n + 1]}"
+        for n in range(3)
+    },
+    "ids and a diagnosis": {
+        "m.csv": lines("L{n},{stem},{label},histo,4{n}", head="lesion_id,image_id,dx,dx_type,age\n")
+    },
+    "unusual names": {"m.csv": lines("{name},{label},{n}", head="Image Index,Finding Labels,Follow-up #\n")},
+    "another language": {"m.csv": lines("{name};{label}", head="Bilder 2024\n\nDatei;Tier\n")},
+    "id that is not the path": {"m.csv": lines("{n},{name},{label}", head="id,scan,label\n")},
+    "addresses": {"m.csv": lines("https://example.org/a/{name}?s=1,{label}", head="url,label\n")},
+    "no header": {"m.csv": lines("{path},{label}")},
+    "no header, ids": {"m.tsv": lines("{stem}\t{label}")},
+    "list": {"lists/all.txt": lines("{path} {label}", head="# made in May\n")},
+    "list with a header": {"m.txt": lines("{path}   {label}", head="image label\n")},
+    "list, label first": {"m.txt": lines("{label} {path}")},
+    "list for each class": {f"{label}.txt": "\n".join(paths) for label, paths in BY_LABEL.items()},
+    "attributes of -1 and 1": {
+        "m.txt": "6\ncat dog\n"
+        + "".join(f"{n} {'1 -1' if c == 'cat' else '-1  1'}\n" for n, c in zip(NAMES, LABELS, strict=True))
+    },
+    "workbook": {"m.xlsx": workbook("Read me\nAbout the study", lines("{name},{label}", head="Study\nFile,Class\n"))},
+    "JSON mapping": {"m.json": BY_PATH},
+    "JSON lists by class": {"m.json": BY_LABEL},
+    "JSON records": {"m.json": each(lambda path, label: {"file": path, "label": label})},
+    "JSON records under a key": {"m.json": {"images": [{"file_name": p, "label": c} for p, c in BY_PATH.items()]}},
+    "JSON pairs": {"m.json": {"labels": list(BY_PATH.items())}},
+    "JSON columns": {"m.json": {"path": dict(enumerate(PATIENTS)), "label": dict(enumerate(LABELS))}},
+    "JSON lines": {"m.json": lines('{{"file": "{path}", "label": "{label}"}}')},
+    "FiftyOne": {
+        "labels.json": {"classes": ["cat", "dog"], "labels": {k: int(c == "dog") for k, c in BY_STEM.items()}}
+    },
+    "FiftyOne detections": {
+        "labels.json": {"labels": {k: [{"label": c, "bounding_box": [0, 0, 1, 1]}] for k, c in BY_STEM.items()}}
+    },
+    "Label Studio": {"project.json": each(label_studio)},
+    "Create ML": {
+        "m.json": each(lambda path, label: {"image": path, "annotations": [{"label": label, "coordinates": {}}]})
+    },
+    "VIA": {
+        "via.json": {
+            f"{p}123": {
+                "filename": p,
+                "size": 123,
+                "regions": [{"shape_attributes": {}, "region_attributes": {"pet": c}}],
+            }
+            for p, c in BY_PATH.items()
+        }
+    },
+    "LabelMe": sidecars(".json", lambda label: {"shapes": [{"label": label, "points": [[1, 1]]}], "flags": {}}),
+    "LabelMe flags": sidecars(
+        ".json", lambda label: {"shapes": [], "flags": {"cat": label == "cat", "dog": label == "dog"}}
+    ),
+    "Supervisely": sidecars(".jpg.json", lambda label: {"tags": [], "objects": [{"classTitle": label}]}),
+    "a word in a text file": sidecars(".txt", lambda label: label),
+    "COCO panoptic": {
+        "panoptic.json": {
+            "images": [{"id": n, "file_name": path} for n, path in enumerate(PATIENTS)],
+            "annotations": [{"image_id": n, "segments_info": [{"category_id": c}]} for n, c in enumerate(LABELS)],
+            "categories": [{"id": label, "name": label} for label in BY_LABEL],
+        }
+    },
+    "CVAT": {
+        "a.xml": lines('<image name="{name}"><tag label="{label}"/></image>', head="<annotations>") + "</annotations>"
+    },
+    "the same labels twice": {"a.csv": lines("{path},{label}", head="path,label\n"), "b.json": BY_PATH},
+    "predictions beside labels": {"a.json": BY_PATH, "predictions.csv": lines("{path},cat", head="path,label\n")},
+}
+
+
+@pytest.mark.parametrize("case", USED)
+def test_a_file_that_names_the_images_is_used(tree, column, case):
+    collection = read_collection(tree(*PATIENTS, files=USED[case]))
+    assert column(collection) == {path: [label] for path, label in BY_PATH.items()}
+
+
+UNCLEAR = {
+    "two unknown columns": ({"m.csv": lines("{path},{label},x{dog}", head="path,Tier,Ort\n")}, "--category-column"),
+    "two columns of labels": (
+        {"m.csv": lines("{path},{label},{dog}", head="path,fine_label,coarse_label\n")},
+        "fine_l",
+    ),
+    "columns without a header": ({"m.txt": lines("{stem} {dog} {dog} 1{dog}")}, "--category-column"),
+    "unknown XML": ({"m.xml": lines('<i src="{name}" class="{label}"/>', head="<set>") + "</set>"}, "--format folders"),
+    "unknown XML, no telling word": ({"m.xml": lines("<{label}>{name}</{label}>", head="<a>") + "</a>"}, "m.xml"),
+    "YAML": ({"labels.yaml": lines("{path}: {label}")}, "labels.yaml"),
+    "broken table": ({"m.csv": lines("{path},{label},x", head="path,label\n")}, "line 2"),
+    "broken JSON": ({"m.json": json.dumps(BY_PATH)[:-9]}, "not valid JSON"),
+    "joined by id": (
+        {
+            "m.json": {
+                "files": [{"n": n, "file": p} for n, p in enumerate(PATIENTS)],
+                "labels": [[0, "cat"], [1, "dog"]],
+            }
+        },
+        "m.json",
+    ),
+    "two tables": (
+        {"a.json": BY_PATH, "b.json": dict.fromkeys(PATIENTS, "cat") | {PATIENTS[0]: "dog"}},
+        "several tables",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNCLEAR)
+def test_a_file_that_is_not_understood_stops_the_reading(tree, column, case):
+    files, message = UNCLEAR[case]
+    root = tree(*PATIENTS, files=files)
+    with pytest.raises(InputError, match=message):
+        read_collection(root)
+    assert column(read_collection(root, need_labels=False)) == {path: [] for path in PATIENTS}
+    assert column(read_collection(root, SourceOptions(format="folders")))[PATIENTS[0]] == ["patient_0"]
+
+
+HARMLESS = {
+    "README": {
+        "README.txt": lines("{path} shows a {label}", CLASSES),
+        "notes.txt": "Retake scan1.jpg\nand call the lab",
+    },
+    "file list": {"files.txt": lines("./{path}", CLASSES), "names.json": json.dumps(NAMES)},
+    "file list with a header": {
+        "files.csv": lines("{path},{label},90{dog},2024-05-0{dog}", CLASSES, "path,folder,size,date\n")
+    },
+    "checksums": {
+        "sums.txt": lines("{n}" * 32 + "  {path}", CLASSES),
+        "sums.json": {p: f"{n}" * 32 for n, p in enumerate(CLASSES)},
+    },
+    "listing of a folder": {"ls.txt": lines("-rw-r--r-- 1 me staff 90{dog} May 1 10:0{dog} {name}", head="total 6\n")},
+    "exiftool": {
+        "exif.csv": lines("./{path},A{dog},On{dog},{dog},{dog}", CLASSES, "SourceFile,Make,Flash,Sharpness,Contrast\n")
+    },
+    "exiftool as JSON": {
+        "exif.json": json.dumps([{"SourceFile": p, "Make": p[0], "ProfileClass": "x"} for p in CLASSES])
+    },
+    "EXIF from a script": {
+        "exif.csv": lines("{name},A{dog},B{dog},{dog}00,{dog}", head="filename,camera,lens,iso,flash\n")
+    },
+    "credits": {"sources.csv": lines("{name},A{dog},CC{dog},http://a/{n}", head="file,author,license,url\n")},
+    "captions": sidecars(".txt", lambda label: f"a photo of a {label} on a sofa", CLASSES),
+    "photo library": sidecars(".jpg.json", lambda label: {"title": label, "imageViews": "1", "geoData": {}}, CLASSES),
+    "the folders as numbers": {"all.txt": lines("{path} {dog}", CLASSES)},
+    "the folders again": {"meta/all.csv": lines("{path},{label}", CLASSES, "path,label\n")},
+    "a few wrong ones": {"review/wrong.csv": f"path,label\n{CLASSES[0]},dog"},
+    "a log of training": {"runs/results.csv": "epoch,loss\n0,0.5\n1,0.4", "config.yaml": "lr: 1", "bad.json": "{"},
+    "backup": {"backup.zip": b"PK"},
+    "exports": {
+        "matrix.csv": lines('{path},a,fit,"[""x""]"', CLASSES, "path,image_id,split,categories\n"),
+        "keep.csv": lines("{path},x,train,,true,", CLASSES, "path,category,split,group,keep,reason\n"),
+        "found.json": json.dumps([{"pattern_id": "a", "path": path, "category": "x"} for path in CLASSES]),
+    },
+}
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_side_files_change_nothing_in_class_folders(tree, case):
+    before = read_collection(tree(*CLASSES))
+    after = read_collection(tree(files=HARMLESS[case]))
+    assert (after.format, after.images) == ("folders", before.images)
+
+
+def test_labels_that_contradict_class_folders_in_part_need_a_choice(tree):
+    root = tree(*CLASSES, files={"x/m.csv": lines("{path},ill{dog}", CLASSES[:3], "path,finding\n")})
+    with pytest.raises(InputError, match="labels 50% of the images"):
+        read_collection(root)
+    assert inspect_collection(read_collection(root, SourceOptions(format="table"))).categories == {"ill0": 2, "ill1": 1}
+
+
+def test_lists_give_class_folders_their_split(tree, column):
+    files = {"meta/train.txt": "\n".join(path[:-4] for path in CLASSES[:4]), "meta/test.txt": "\n".join(CLASSES[4:])}
+    collection = read_collection(tree(*CLASSES, files=files))
+    assert column(collection, "split") == dict(zip(CLASSES, ["fit"] * 4 + ["held_out"] * 2, strict=True))
+    assert column(collection)[CLASSES[0]] == ["cat"]
+
+
+def test_a_table_without_folders_finds_the_images_of_its_split(tree, column):
+    files = {"train.csv": "id,label\n1,cat\n2,dog\n", "test.csv": "id\n1\n", "sample_submission.csv": "id,label\n1,x\n"}
+    root = tree("train_images/1.jpg", "train_images/2.jpg", "test_images/1.jpg", files=files)
+    assert column(read_collection(root)) == {"train_images/1.jpg": ["cat"], "train_images/2.jpg": ["dog"]}
+
+
+def test_images_that_go_on_in_a_second_folder(tree, column):
+    root = tree("images/a.jpg", "images_2/b.jpg", files={"t.csv": "file,label\na.jpg,x\nb.jpg,y"})
+    assert column(read_collection(root)) == {"images/a.jpg": ["x"], "images_2/b.jpg": ["y"]}
+
+
+def test_two_paths_from_another_machine_never_share_one_file(tree):
+    root = tree("pics/1.jpg", "pics/2.jpg", files={"t.csv": "file,label\nQ:/a/1.jpg,x\nQ:/b/1.jpg,y\nQ:/b/2.jpg,z"})
+    assert inspect_collection(read_collection(root)).categories == {"z": 1}
+
+
+def test_a_list_with_spaces_in_paths_and_labels(tree, column):
+    expected = {"my pics/a 1.jpg": ["hot dog"], "my pics/b.jpg": ["pie"], "my pics/c.jpg": ["hot dog"]}
+    root = tree(*expected, files={"t.txt": "".join(f"{path} {label}\n" for path, (label,) in expected.items())})
+    assert column(read_collection(root)) == column(read_collection(root / "t.txt")) == expected
+
+
+def test_a_merged_cell_labels_all_its_rows(tree, column):
+    book = workbook("file,label\na.jpg,x\nb.jpg,\nc.jpg,y", merged='<mergeCells><mergeCell ref="B2:B3"/></mergeCells>')
+    root = tree("a.jpg", "b.jpg", "c.jpg", files={"t.xlsx": book})
+    assert column(read_collection(root / "t.xlsx")) == {"a.jpg": ["x"], "b.jpg": ["x"], "c.jpg": ["y"]}
+
+
+def read_cells(tree, header, cells, **options):
+    names = [f"{number}.jpg" for number in range(len(cells))]
+    text = f"file\t{header}\n" + "".join(f"{name}\t{cell}\n" for name, cell in zip(names, cells, strict=True))
+    return read_collection(tree(*names, files={"t.tsv": text}), SourceOptions(**options)).images.to_pydict()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("a|b", "b; a", "a,b", "a, b", "a b", '["a", "b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]"),
+        *('{"choices": ["a", "b"]}', '{"a": 1, "b": true, "c": 0}', '[{"label": "a"}, {"name": "b"}]'),
+        '[{"label": "a"}, {"label": "b", "confidence": 0.7}, {"label": "c", "present": false}]',
+    ],
+)
+def test_several_labels_in_a_cell(tree, cell):
+    assert read_cells(tree, "label", ["a", "b", cell])["categories"] == [["a"], ["b"], ["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["dog", "hot dog", "sled dog"],
+        ["tench, Tinca tinca", "maillot", "maillot, tank suit", "crane"],
+        ["Paris, France", "Lyon, France", "Rome, Italy"],
+        [f"{colour} {kind}" for colour in ("red", "blue", "pale") for kind in ("car", "bus", "van")],
+        ["(none)", "-1", "1"],
+    ],
+)
+def test_names_with_spaces_or_commas_stay_whole(tree, cells):
+    assert read_cells(tree, "label", cells)["categories"] == [[cell] for cell in cells]
+
+
+def test_spaces_that_may_separate_labels_need_a_choice(tree):
+    cells = ["clear primary", "haze primary", "cloudy", "clear primary slash_burn"]
+    with pytest.raises(InputError, match="--category-separator"):
+        read_cells(tree, "tags", cells)
+    assert read_cells(tree, "tags", cells, category_separator="space")["categories"][0] == ["clear", "primary"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "categories", "uncertain"),
+    [
+        ("a\tb", ["1.0\t0.0", "-1.0\t1.0", "\t0"], [["a"], ["b"], []], [[], ["a"], ["a"]]),
+        ("a\tb", ["x\t", "\tX", "\t"], [["a"], ["b"], []], [[], [], []]),
+        ("a\tb", ["1\t-1", "-1\t1"], [["a"], ["b"]], [[], []]),
+        ("a\tb", ["1\t", "-1\t1"], [["a"], ["b"]], [["b"], ["a"]]),
+        (
+            "Sex\tAge\ttrain\tbus\tfold",
+            ["0\t7\tTrue\tFalse\t1", "1\t9\tyes\tyes\t0"],
+            [["train"], ["bus", "train"]],
+            [[], []],
+        ),
+        ("label\tpresent", ["a\t1", "a\t0", "a\t-1", "a\t"], [["a"], [], [], []], [[], [], ["a"], ["a"]]),
+        ("labels", ["[0, 1, 1]", "[1 0 0]"], [["1", "2"], ["0"]], [[], []]),
+        ("class\tlabel_id", ["a\t0", "b\t1"], [["a"], ["b"]], [[], []]),
+    ],
+)
+def test_absent_labels_are_no_positives_and_uncertain_ones_no_negatives(tree, header, cells, categories, uncertain):
+    images = read_cells(tree, header, cells)
+    assert (images["categories"], images["uncertain"]) == (categories, uncertain)
+    assert all(images["annotated"])
+
+
+def test_minus_one_among_class_numbers_is_no_category(tree):
+    images = read_cells(tree, "label", ["0", "1", "-1"])
+    assert (images["categories"], images["annotated"]) == ([["0"], ["1"], []], [True, True, False])
+
+
+def test_chosen_columns_of_marks_and_the_other_columns_as_attributes(tree):
+    images = read_cells(tree, "a\tb\tage\tward", ["1\t0\t7\t007", "0\t1\t\tx"], category_column="a,b")
+    assert images["categories"] == [["a"], ["b"]]
+    assert list(map(json.loads, images["attributes"])) == [{"age": 7, "ward": "007"}, {"age": None, "ward": "x"}]
+
+
+def test_the_keep_export_reads_back_without_the_images_to_drop(tree, column):
+    text = "path,category,split,group,keep,reason\na.jpg,x,train,,true,\nb.jpg,x,train,,false,copy\n'-c.jpg,'=y,test,,true,"
+    root = tree("a.jpg", "b.jpg", "-c.jpg", files={"keep.csv": text})
+    assert column(read_collection(root / "keep.csv")) == {"a.jpg": ["x"], "-c.jpg": ["=y"]}
+
+
+def test_no_readable_image_is_an_error(tree):
+    with pytest.raises(InputError, match=r"None of the 1 image.*file not found"):
+        inspect_collection(read_collection(tree(files={"t.csv": "path,label\ngone.jpg,x"}) / "t.csv"))
