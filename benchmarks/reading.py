@@ -1,28 +1,36 @@
-"""Measure decoding, listing and the search for copies.
+"""Measure listing, decoding, and reading from archives and Parquet.
 
-Usage: python -m benchmarks.reading DATA [--parts list decode copies]
+Usage: python -m benchmarks.reading DATA [--parts list decode containers]
 
 DATA holds the public data sets. Times are CPU seconds.
 """
 
+import gzip
 import io
 import json
+import os
 import resource
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.parts import run_parts
 from benchmarks.tables import print_rows
 from benchmarks.timing import cpu_seconds
-from mining.collection import copy_sets, decode, perceptual_hash, read_collection, read_image_bytes, resize_square
+from mining.collection import decode, read_collection, read_image_bytes, resize_square
+from mining.execution.batching import chunks
 
 SIDE = 224
-SETS = "cub12", "voc07-yolo", "flowers17", "scenes15", "cifar10"
-COPIES = {"Quality 20": (1, 20), "Half size": (0.5, 75), "Quarter size": (0.25, 75), "Double size": (2, 80)}
 
 
 def read_photos(source: Path) -> list[bytes]:
@@ -104,36 +112,89 @@ def measure_listing(data: Path, scratch: Path) -> None:
         for count in (size // 10, size):
             path = scratch / "lists" / name
             write(path, count)
-            with ProcessPoolExecutor(1, get_context("forkserver")) as fresh_process:
-                result = fresh_process.submit(list_once, path).result()
+            result = in_new_process(list_once, path)
             rows.append([f"{name}, {count:,} images, {path.stat().st_size / 1e6:.0f} MB", *result])
     print_rows(["Listing, with nearly all image files absent", "Time", "Peak memory"], rows)
 
 
-def saved_again(data: bytes, scale: float, quality: int) -> bytes:
-    image, stream = decode(data).image, io.BytesIO()
-    size = (round(image.width * scale), round(image.height * scale))
-    image.resize(size, Image.Resampling.LANCZOS).save(stream, "JPEG", quality=quality)
-    return stream.getvalue()
+def pack(photos: list[bytes], count: int, folder: Path, form: str) -> None:
+    """`count` images of 10 categories. Shards hold 1,000 each, in random order."""
+    folder.mkdir(parents=True)
+    order = np.random.default_rng(0).permutation(count).tolist()
+    files = ((f"class{n % 10}/{n:06}.jpg", photos[n % len(photos)]) for n in order)
+    if form == "plain files":
+        for name, photo in files:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(photo)
+    elif form == "zip":
+        with zipfile.ZipFile(folder / "all.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, photo in sorted(files):  # as a folder is packed
+                archive.writestr(name, photo)
+    elif form in ("tar", "tar.gz"):
+        write_tar(folder / f"all.{form}", sorted(files))
+    for shard, numbers in enumerate(chunks(order, 1000)):
+        images, labels = [photos[n % len(photos)] for n in numbers], [n % 10 for n in numbers]
+        if form == "WebDataset":
+            samples = zip(numbers, images, labels, strict=True)
+            members = (
+                file for n, image, label in samples for file in ((f"{n}.jpg", image), (f"{n}.cls", b"%d" % label))
+            )
+            write_tar(folder / f"train-{shard:04}.tar", members)
+        elif form == "Parquet":
+            table = pa.table({"image": [{"bytes": image, "path": ""} for image in images], "label": labels})
+            pq.write_table(table, folder / f"train-{shard:04}.parquet", row_group_size=100, use_dictionary=False)
 
 
-def measure_copies(data: Path, scratch: Path) -> None:
-    def hashed(files: list[bytes]) -> list[tuple[bytes, int]]:
-        pictures = (decode(file, SIDE) for file in files)
-        return [(perceptual_hash(resize_square(picture.image, SIDE)), picture.width) for picture in pictures]
+def write_tar(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
+    with gzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb") as stream:
+        archive = tarfile.TarFile(fileobj=stream, mode="w")
+        for name, data in files:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        archive.close()
 
-    def row(name: str) -> list[object]:
-        photos = read_photos(data / name)
-        originals, chosen = hashed(photos), np.linspace(0, len(photos) - 1, 100, dtype=int)
-        cells = [name, f"{len(photos):,}"]
-        for change in COPIES.values():
-            copies = hashed([saved_again(photos[row], *change) for row in chosen])
-            labels = copy_sets(*zip(*originals, *copies, strict=True))
-            cells.append(f"{np.mean(labels[chosen] == labels[len(photos) :]):.0%}")
-        return [*cells, len(photos) - len(set(copy_sets(*zip(*originals, strict=True))))]
 
-    print_rows(["Set", "Images", *COPIES, "Images of the set taken for copies"], map(row, SETS))
+def read_all(source: str) -> tuple[float, float, float, str, str]:
+    """Seconds to list, and to read every image's bytes; the peak memory in MB; the root and the last path."""
+    collections = []
+    listing = cpu_seconds(lambda: collections.append(read_collection(source)))
+    root, paths = collections[0].root, collections[0].images["path"].to_pylist()
+    reading = cpu_seconds(lambda: sum(len(read_image_bytes(root, path)) for path in paths))
+    return listing, reading, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, root, paths[-1]
+
+
+def read_one(root: str, path: str) -> float:
+    return cpu_seconds(lambda: read_image_bytes(root, path))
+
+
+def in_new_process(work: Callable, *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("forkserver")) as fresh_process:
+        return fresh_process.submit(work, *arguments).result()
+
+
+def measure_containers(data: Path, scratch: Path) -> None:
+    """Decoding costs the same in every form, so it is timed once and added."""
+    os.environ["FIELDMARK_CACHE"] = str(scratch / "cache")
+    photos = read_photos(data / "flowers17")
+    decoding = cpu_seconds(lambda: [decode(photo, SIDE) for photo in photos]) / len(photos)
+    print(f"Photos of {np.mean(list(map(len, photos))) / 1000:.0f} kB, decoded in {decoding * 1000:.2f} ms each")
+    rows, plain = [], 0.0
+    for count in 10_000, 100_000:
+        for form in "plain files", "zip", "tar", "tar.gz", "WebDataset", "Parquet":
+            pack(photos, count, scratch / "packed", form)
+            listing, reading, memory, root, path = in_new_process(read_all, str(scratch / "packed"))
+            total = listing + reading + count * decoding
+            plain = total if form == "plain files" else plain
+            times = f"{listing:.1f} s", f"{reading:.1f} s", f"{plain / total:.0%}"
+            rows.append(
+                [f"{count:,}", form, *times, f"{memory:.0f} MB", f"{in_new_process(read_one, root, path):.2f} s"]
+            )
+            shutil.rmtree(scratch / "packed")
+    print_rows(
+        ["Images", "Form", "List", "Read", "Speed with decoding", "Peak memory", "One image in a new process"], rows
+    )
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"list": measure_listing, "decode": measure_decoding, "copies": measure_copies})
+    run_parts(__doc__, {"list": measure_listing, "decode": measure_decoding, "containers": measure_containers})

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from mining.collection import stored
 from mining.collection.file_names import is_image_name, stem, without_suffix
 from mining.collection.listing import Row, is_training, split_of_file
+from mining.collection.pairing import ImagesByName
 from mining.collection.source import Source
 from mining.io.names import folded
 
@@ -20,6 +21,7 @@ _PLACES = (
 )
 _SAMPLE_SIZE = 500
 _MAX_DEPTH = 32
+_FIELD = re.compile(r"\.[a-z_]+$")
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]*)?/data/(?:local-files/?\?d=(?P<local>[^&]*)|(?P<upload>upload/.*))")
 _UPLOAD_PREFIX = re.compile(r"(?:^|.*/)upload/(?:\d+/)?[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 
@@ -69,7 +71,7 @@ class Locator:
         for row in rows:
             path = self._path(row, base, place)
             found = self._find(path)
-            if not found and "/" not in row.path and not place.endswith("}") and not base:
+            if not found and "/" not in row.path and place in ("images", "data") and not base:
                 # The images may go on in a second folder, such as images_2 after images.
                 others = [image for image in self._by_name.get(folded(row.path), ()) if not split_of_file(image)]
                 found = others[0] if len(others) == 1 else None
@@ -159,18 +161,14 @@ class Locator:
 def sidecars(source: Source, *suffixes: str) -> dict[str, str]:
     """For each image that has one, the file with such an ending that is named after it: 1.xml or 1.jpg.xml."""
     names = source.candidates(*suffixes)
-    images: dict[tuple[str, str], list[str]] = defaultdict(list)  # by stem, and by that with each folder's name
-    for image in source.images if names else []:
-        for folder in "", *_folders(image):
-            images[folded(stem(image)), folder].append(image)
-    files = {}
-    for name in names:
-        key = folded(stem(stem(name)) if is_image_name(stem(name)) else stem(name))
-        # The frames of every video may be numbered alike, so only those in the rarest shared folder are compared.
-        folders = _folders(name)
-        if groups := [group for folder in ("", *sorted(folders)) if (group := images.get((key, folder)))]:
-            files[min(min(groups, key=len), key=lambda image: len(folders ^ _folders(image)))] = name
-    return files
+    images = ImagesByName(source.images if names else [], _sample_name)
+    return {image: name for name in names if (image := images.nearest(name))}
+
+
+def _sample_name(path: str) -> str:
+    """The stem. In WebDataset's shards, without the name of the field: 7.input.jpg goes with 7.output.cls."""
+    name = folded(stem(without_suffix(path) if is_image_name(stem(path)) else path))
+    return _FIELD.sub("", name) if ".tar/" in path else name
 
 
 def _as_path(text: str) -> str:
@@ -186,10 +184,6 @@ def _same_side(first: str | None, second: str | None) -> bool:
     if not first or not second:
         return not second and (not first or is_training(first))  # A table without splits labels the training images.
     return first[:3].lower() == second[:3].lower()
-
-
-def _folders(path: str) -> set[str]:
-    return set(path.split("/")[:-1])
 
 
 def _endings(path: str) -> list[str]:

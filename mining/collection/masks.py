@@ -10,6 +10,7 @@ import numpy as np
 from mining.collection.decoding import UnreadableImage, decode
 from mining.collection.file_names import stem, suffix, without_suffix, words
 from mining.collection.listing import is_split_name
+from mining.collection.pairing import ImagesByName, folders_of
 
 _MASK = re.compile(
     r"masks?|gts?|groundtruths?|seg|segs|segm|segmaps?|segmentations?|labels?|annotations?|anns?|annot|trimaps?"
@@ -37,15 +38,11 @@ def find_masks(pictures: Sequence[str], read: ReadFile) -> dict[str, str | None]
     photos = [path for path in pictures if path not in suspected]
     if not groups or not photos:
         return {}
-    by_key: dict[tuple[str, str], list[str]] = defaultdict(list)  # by the name's key, alone and with each folder
-    for photo in photos:
-        key = _key(photo)
-        for folder in {"", *_folders(photo)}:
-            by_key[key, folder].append(photo)
+    by_name = ImagesByName(photos, _key)
     masks: dict[str, str | None] = {}
     photos_are_flat = _look_like_masks(photos, read)
     for (marker, _), group in groups.items():
-        pairs = {path: _photo_of(path, by_key) for path in group}
+        pairs = {path: by_name.nearest(path) for path in group}
         filed = sum(photo is not None and _is_filed_as_annotation(path, photo) for path, photo in pairs.items())
         if (marker and 2 * filed >= len(group)) or (not photos_are_flat and _look_like_masks(group, read)):
             masks.update(pairs)
@@ -56,7 +53,7 @@ def mask_boxes(path: str, read: ReadFile) -> Iterator[tuple[float, float, float,
     """The x, y, width and height of each connected region, as shares of the picture. None for a depth map or such."""
     from scipy import ndimage
 
-    if any(map(_OTHER_ANNOTATION.fullmatch, [*words(stem(path)), *map(_marker, _folders(path))])):
+    if any(map(_OTHER_ANNOTATION.fullmatch, [*words(stem(path)), *map(_marker, folders_of(path))])):
         return
     if (colours := _colours(path, read)) is None:
         return
@@ -117,22 +114,9 @@ def _key(path: str) -> str:
     return " ".join(word for word in parts[:end] if not (_is_marker(word) or _PHOTO.fullmatch(word)))
 
 
-def _folders(path: str) -> set[str]:
-    return set(path.split("/")[:-1])
-
-
-def _photo_of(path: str, by_key: dict[tuple[str, str], list[str]]) -> str | None:
-    key, folders = _key(path), _folders(path)
-    groups = [group for folder in ("", *sorted(folders)) if (group := by_key.get((key, folder)))]
-    if not groups:
-        return None
-    # MVTec numbers the images of train/ and test/ alike, and has masks for test/ only.
-    return min(min(groups, key=len), key=lambda photo: (len(folders ^ _folders(photo)), photo))
-
-
 def _is_filed_as_annotation(path: str, photo: str) -> bool:
     """Beside its photo, in a tree that mirrors the photos' tree, or opposite a folder such as `images`."""
-    opposite = [name for name in _folders(photo) - _folders(path) if not is_split_name(name)]
+    opposite = [name for name in folders_of(photo) - folders_of(path) if not is_split_name(name)]
     return not opposite or any(_PHOTO.fullmatch(word) for name in opposite for word in words(name))
 
 

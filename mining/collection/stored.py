@@ -39,7 +39,7 @@ def stored_file(location: str) -> StoredFile | None:
     return None
 
 
-def container_of(location: str) -> tuple[Archive | ParquetImages, str] | None:
+def container_of(location: str, to_list: bool = False) -> tuple[Archive | ParquetImages, str] | None:
     """The container that a location leads into, and the name within it."""
     for match in _CONTAINER.finditer(location):
         outer = location[: match.end()]
@@ -48,15 +48,14 @@ def container_of(location: str) -> tuple[Archive | ParquetImages, str] | None:
         except FileNotFoundError as error:
             raise MissingRoot(f"{printable(outer)} is gone. Put it back, and run the command again.") from error
         if file:  # A folder may have such a name too.
-            opener = partial(open_archive if is_archive_name(outer) else ParquetImages, file)
-            container: Archive | ParquetImages = INDEXES.get(file, opener, lambda opened: opened.memory)
+            container = INDEXES.get(file, partial(_open, file, to_list), lambda opened: opened.memory)
             return container, printable(location[match.end() :]).strip("/")
     return None
 
 
 def archive_of(location: str) -> tuple[Archive, str] | None:
     """The archive that a location is or leads into, and the path within it."""
-    inside = container_of(location + "/")
+    inside = container_of(location + "/", to_list=True)
     return (inside[0], inside[1]) if inside and isinstance(inside[0], Archive) else None
 
 
@@ -90,6 +89,10 @@ def names_in(location: str) -> list[str]:
 
 def forget_remote_versions() -> None:
     _describe_remote.cache_clear()
+
+
+def _open(file: StoredFile, to_list: bool) -> Archive | ParquetImages:
+    return open_archive(file, to_list) if is_archive_name(file.location) else ParquetImages(file)
 
 
 def _describe(location: str) -> StoredFile | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from mining.collection.outages import with_retries
 from mining.collection.stored import archive_of
-from mining.io.outputs import CATALOG_MARKER, FOLDER_MARKER
+from mining.io.outputs import CATALOG_MARKER, FOLDER_MARKER, file_name
 from mining.io.storage import absolute
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -39,6 +39,11 @@ def _is_output(names: Iterable[str]) -> bool:
     return not _OUTPUT_MARKERS.isdisjoint(names)
 
 
+def _marker_of(name: str) -> str:
+    """The hidden file that lies beside a single file of Fieldmark's output."""
+    return f".{file_name(name)}{FOLDER_MARKER}"
+
+
 def _walk_local(root: str) -> Iterator[str]:
     followed: set[str] = set()
     # Each entry: the relative prefix, the real folders on the way to it, and whether that way has a link.
@@ -49,8 +54,9 @@ def _walk_local(root: str) -> Iterator[str]:
             entries = sorted(scan, key=lambda entry: entry.name)
         if prefix and _is_output(entry.name for entry in entries):
             continue
+        hidden = {entry.name for entry in entries if entry.name.startswith(".")}
         for entry in entries:
-            if _is_clutter(entry.name):
+            if _is_clutter(entry.name) or (hidden and _marker_of(entry.name) in hidden):
                 continue
             if not entry.is_symlink():
                 if entry.is_dir():

@@ -33,10 +33,12 @@ def match(
     path_column: options.PathColumn = None,
 ) -> None:
     """Find a catalog's patterns in an image or a collection."""
+    from mining.catalog.sources import FOLDER, check_outside_sources
     from mining.collection import SourceOptions, read_collection
     from mining.execution.engine import Runner
     from mining.exports.coco import check_coco_file, write_coco
     from mining.progress import ConsoleProgress
+    from mining.report.drawing import is_png
     from mining.report.overlays import check_overlays, write_overlays
     from ray_jobs.connect import open_engine
 
@@ -46,8 +48,10 @@ def match(
     collection = read_collection(source, parse_options(SourceOptions, stated, "source"), need_labels=False)
     check_one_form(as_json, as_csv)  # all before a scan that may take hours
     if coco:
+        check_outside_sources(coco, "coco", opened, collection)
         check_coco_file(coco)
     if draw:
+        check_outside_sources(draw, "picture" if is_png(draw) else FOLDER, opened, collection)
         check_overlays(draw, len(collection.images))
 
     with collector_paused():
@@ -62,7 +66,7 @@ def match(
     if as_json or as_csv:
         print_table(findings.table(), as_json, as_csv)
     elif coco or draw:
-        print(f"{len(findings.occurrences):,} occurrences in {len(findings.images):,} images: {coco or draw}")
+        print(f"{len(findings.instances):,} boxes in {len(findings.images):,} images: {coco or draw}")
     else:
         print_table(findings.table().select(_COLUMNS_FOR_PEOPLE))
 

@@ -43,7 +43,8 @@ def workbook(*sheets, merged=""):
         )
         book.writestr(
             "_rels/.rels",
-            f'<Relationships><Relationship Id="b" Type="{relations}/officeDocument" Target="xl/workbook.xml"/></Relationships>',
+            f'<Relationships><Relationship Type="{relations}/officeDocument" Target="xl/workbook.xml"/>'
+            "</Relationships>",
         )
         book.writestr(
             "xl/workbook.xml", f'<workbook xmlns="{main}" xmlns:r="{relations}"><sheets>{listed}</sheets></workbook>'
@@ -76,7 +77,8 @@ BY_LABEL = {label: [path for path in PATIENTS if BY_PATH[path] == label] for lab
 USED = {
     "deep table": {"meta/v2/metadata.csv": lines("{path},{label}", head="file_name,label\n")},
     "table in each folder": {
-        f"patient_{n}/metadata.csv": f"file_name,label\n{NAMES[2 * n]},{LABELS[2 * n]}\n{NAMES[2 * n + 1]},{LABELS[2 * n + 1]}"
+        f"patient_{n}/metadata.csv": f"file_name,label\n{NAMES[2 * n]},{LABELS[2 * n]}\n"
+        f"{NAMES[2 * n + 1]},{LABELS[2 * n + 1]}"
         for n in range(3)
     },
     "ids and a diagnosis": {
@@ -352,7 +354,8 @@ def test_chosen_columns_of_marks_and_the_other_columns_as_attributes(tree):
 
 
 def test_the_keep_export_reads_back_without_the_images_to_drop(tree, column):
-    text = "path,category,split,group,keep,reason\na.jpg,x,train,,true,\nb.jpg,x,train,,false,copy\n'-c.jpg,'=y,test,,true,"
+    text = "path,category,split,group,keep,reason\na.jpg,x,train,,true,\n"
+    text += "b.jpg,x,train,,false,copy\n'-c.jpg,'=y,test,,true,"
     root = tree("a.jpg", "b.jpg", "-c.jpg", files={"keep.csv": text})
     assert column(read_collection(root / "keep.csv")) == {"a.jpg": ["x"], "-c.jpg": ["=y"]}
 

@@ -105,7 +105,7 @@ def test_absolute_missing_and_web_paths(tree):
     [
         ("t.csv", "", "no path column"),
         ("t.csv", "path,label\n", "lists no images"),
-        ("t.csv", "path,breeds,colours\na/1.jpg,x,y\n", "--category-column"),
+        ("t.csv", "path,breeds,colours\na/1.jpg,pug,tan\n", "--category-column"),
         ("t.csv", "path,label,Label\na/1.jpg,x,y\n", "two columns"),
         ("t.csv", "path,label\na/1.jpg,x,y\n", "line 2"),
         ("t.csv", 'path,label\na/1.jpg,"x\nb/1.jpg,y\n', "line 3"),

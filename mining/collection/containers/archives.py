@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from mining.collection.containers.indexes import load_index, save_index
 from mining.collection.containers.inflating import INFLATION_LIMIT, check_inflation, inflated, inflates_too_far
 from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream
 from mining.collection.file_names import is_image_name, printable
@@ -83,8 +84,10 @@ class Archive:
         return data[:size]
 
 
-def open_archive(file: StoredFile) -> Archive:
-    """Reads a zip's directory, or all the headers of a tar."""
+def open_archive(file: StoredFile, to_list: bool) -> Archive:
+    """Reads a zip's directory, or all the headers of a tar. Unless it is `to_list` it, a stored index will do."""
+    if not to_list and not file.location.lower().endswith(".zip") and (index := load_index(file)):
+        return Archive({name: Member(*place) for name, place in index.items()}, file.read)
     try:
         return _open_zip(file) if file.location.lower().endswith(".zip") else _open_tar(file)
     except (InputError, FileNotFoundError, PermissionError):
@@ -134,6 +137,8 @@ def _open_tar(file: StoredFile) -> Archive:
             links[name] = _member_name(posixpath.normpath(posixpath.join(folder, entry.linkname)))
     # A link that leads out of the archive is never followed. It reads as an empty file.
     members.update({name: members.get(target, Member(0, 0)) for name, target in links.items()})
+    if not compressed:
+        save_index(file, {name: member[:2] for name, member in members.items()})
     return Archive(members, read, reader_bytes)
 
 

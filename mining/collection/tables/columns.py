@@ -35,12 +35,12 @@ _RECORD_NAMES = ("annotations", "objects", "groundtruth", "detections", "regions
 _ABOUT_THE_FILE = re.compile(
     r"index|idx|unnamed|width|height|size|bytes|channels|depth|mode|format|ext|extension|suffix|mime|md|sha|hash"
     r"|checksum|crc|date|time|timestamp|created|updated|modified|mtime|url|link|licen[cs]e|copyright|credit|caption"
-    r"|description|comments?|notes?|prompt|iso|exposure|aperture|focal|gps|lat|latitude|lon|longitude|dpi|resolution"
+    r"|description|text|comments?|notes?|prompt|iso|exposure|aperture|focal|gps|lat|latitude|lon|longitude|dpi|resolution"
     r"|version|annotator|fold|[xy](min|max)?|path|file|filename|key|exif|confidence|score|pred|predicted|predictions?"
 )
 _ABOUT_CIRCUMSTANCES = re.compile(
     r"id|patient|subject|study|session|sex|gender|age|year|month|site|location|view|frontal|ap|source|author|artist"
-    r"|photographer|owner|camera|lens|status|title|text|folder|dir|directory|parent"
+    r"|photographer|owner|camera|lens|status|title|folder|dir|directory|parent"
 )
 _NOT_AN_INDICATOR = re.compile(r".*\bid|index|unnamed.*|k?fold|sex|gender|age|keep|is (train|val|test).*|")
 _EXIF_NAMES = {plain(name) for name in ExifTags.TAGS.values()} | {"sourcefile", "iso"}
@@ -155,7 +155,10 @@ def _infer_categories(table: Table, columns: Columns) -> None:
     likely = []
     for number, sample in samples.items():
         title = titles[number].split()
-        if names[number] in _RECORD_NAMES and isinstance(parsed(_first(table.columns[number])), list | dict):
+        holds_records = names[number] in _RECORD_NAMES and isinstance(
+            parsed(_first(table.columns[number])), list | dict
+        )
+        if holds_records or (table.header[number] in table.class_names and number not in marked):
             likely.append(number)
         elif (number in marked and len(marked) > 1) or any(map(_ABOUT_THE_FILE.fullmatch, title)):
             continue
@@ -185,7 +188,7 @@ def _may_be_labels(sample: list[str]) -> bool:
         return False
     if all(re.fullmatch(r"-?\d+(\.0+)?", text) for text in distinct):
         return min(map(float, distinct)) < 100 or len(sample) > 20 * len(distinct)
-    measured = sum(bool(re.fullmatch(r"[-+\d.,:/ TZeEx]+|[0-9a-f]{32,}|\w+://.*", text)) for text in distinct)
+    measured = sum(bool(re.fullmatch(r"[-+]?\d[-+\d.,:/ TZeEx]*|[0-9a-f]{32,}|\w+://.*", text)) for text in distinct)
     return 2 * measured <= len(distinct)
 
 

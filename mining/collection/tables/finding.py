@@ -42,7 +42,8 @@ _MISSES_IN_A_ROW = 100
 _SAMPLED_SIDECARS = 20
 _MOST_WORDS = 3  # of a label, where more would be a caption
 _LABEL_WORD = re.compile(r"\b\w{0,20}?(?:label|categor|class|annotat)\w{0,20}", re.IGNORECASE)
-_OWN_COLUMNS = ({"patternid"}, {"runid", "imageid"}, {"path", "imageid", "split", "categories"}, {"keep", "reason"})
+_KEEP_COLUMNS = {"path", "category", "split", "group", "keep", "reason"}
+_OWN_COLUMNS = ({"patternid"}, {"runid", "imageid"}, {"path", "imageid", "split", "categories"}, _KEEP_COLUMNS)
 _OWN_TEXT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark|"pattern_id"|"tiny_categories"')
 
 
@@ -78,11 +79,11 @@ def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
     if suffix(file) == ".json":
         return [read_json(locator, file)]
     table = read_delimited(locator, file, score)
-    return [_kept_rows(table) if {"keep", "reason"} <= set(table.header) else table]
+    return [_kept_rows(table) if _KEEP_COLUMNS.issubset(table.header) else table]
 
 
 def _kept_rows(table: Table) -> Table:
-    """Fieldmark's `keep` export also lists the images to drop, and has an apostrophe before what looks like a formula."""
+    """Fieldmark's `keep` export also lists the images to drop, and puts an apostrophe before a formula."""
     kept = [mark_of(cell) is not Mark.ABSENT for cell in table.columns[table.header.index("keep")]]
     columns = [[re.sub(r"^'(?=\s*[-=+@])", "", cell) for cell in compress(cells, kept)] for cells in table.columns]
     return replace(table, columns=columns)

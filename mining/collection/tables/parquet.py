@@ -41,17 +41,14 @@ def read_parquet(source: Source, file: str, options: SourceOptions) -> Table:
     for key, equals, value in (folder.partition("=") for folder in file.split("/")[:-1]):
         if equals and key not in header:  # Spark and Arrow keep a column in the names of folders.
             header, columns = [*header, key], [*columns, [value] * rows]
-    names = next(
-        (feature["names"] for key, feature in features.items() if plain(key) in wanted and "names" in feature), []
-    )
-    category_ids = {str(name): str(number) for number, name in enumerate(names)}
+    class_names = {key: feature["names"] for key, feature in features.items() if "names" in feature}
     if picture is None:
-        return Table(file, header, columns, category_ids=category_ids)
+        return Table(file, header, columns, class_names=class_names)
     stated = [cell and cell["path"] for cell in read[picture].to_pylist()] if has_names else [None] * rows
     if rows and stated[0] and not _has_content(inside[0], member_name(picture, 0, None)):
-        return Table(file, [picture, *header], [stated, *columns], category_ids=category_ids)
+        return Table(file, [picture, *header], [stated, *columns], class_names=class_names)
     paths = [f"{file}/{member_name(picture, row, name)}" for row, name in enumerate(stated)]
-    return Table(file, [picture, *header], [paths, *columns], True, category_ids)
+    return Table(file, [picture, *header], [paths, *columns], True, class_names)
 
 
 def _has_content(container: ParquetImages, member: str) -> bool:
@@ -87,6 +84,7 @@ def _is_bulky(kind: pa.DataType) -> bool:
 
 def _features(schema: pa.Schema) -> dict[str, Any]:
     try:
-        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        return {key: feature for key, feature in dict(features).items() if isinstance(feature, dict | list)}
     except (KeyError, TypeError, ValueError):
         return {}

@@ -51,6 +51,10 @@ class TableReader:
         parts = f", split at {self.separator!r}" if self.separator else ""
         return f"the column {self.whole.header[self.columns.category].strip()!r} of {files}{parts}"
 
+    def category_ids(self) -> dict[str, str]:
+        title = "" if self.columns.category is None else self.whole.header[self.columns.category]
+        return {str(name): str(number) for number, name in enumerate(self.whole.class_names.get(title, ()))}
+
     def rows(self) -> dict[str, list[Row]]:
         """By file. An image has a row for each label that is present or uncertain, or one without a category."""
         records = zip(
@@ -113,18 +117,16 @@ class TableReader:
     def _marks(self, numbers: list[int]) -> list[list[Mark]]:
         """The columns' marks. If there is only one besides 1, be it -1 or a blank, that is how absence is written."""
         texts = [list(self._texts(number)) for number in numbers]
-        meaning = {text: mark_of(text) for column in texts for text in set(column)}
-        for text, mark in meaning.items():
-            if mark is None:
-                title = next(self.whole.header[n] for n, column in zip(numbers, texts, strict=True) if text in column)
-                raise self._unclear(f"{text!r} in the column {title!r} is not 1, 0, -1 or blank. Mend it.")
-        used = set(meaning.values())
-        others = used - {Mark.PRESENT}
-        absent = others.pop() if len(others) == 1 else Mark.ABSENT
-        return [
-            [Mark.ABSENT if (mark := meaning[text] or absent) is absent else mark for text in column]
-            for column in texts
-        ]
+        meaning: dict[str | None, Mark] = {}
+        for number, column in zip(numbers, texts, strict=True):
+            for text in set(column):
+                if (mark := mark_of(text)) is None:
+                    title = self.whole.header[number]
+                    raise self._unclear(f"{text!r} in the column {title!r} is not 1, 0, -1 or blank. Mend it.")
+                meaning[text] = mark
+        if len(set(meaning.values()) - {Mark.PRESENT}) == 1:
+            meaning = {text: mark if mark is Mark.PRESENT else Mark.ABSENT for text, mark in meaning.items()}
+        return [[meaning[text] for text in column] for column in texts]
 
     def _labels_in_cells(self, cells: list[Any]) -> list[Labels]:
         # Most cells repeat, so each distinct one is read once.

@@ -14,7 +14,7 @@ class Table:
     header: list[str]  # Where the file has none, the columns' numbers from 1.
     columns: list[list[Any]]
     is_located: bool = False  # The first column holds paths from the source's root, which need no looking up.
-    category_ids: dict[str, str] = field(default_factory=dict)
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # of the columns that the file declares as classes
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0

@@ -1,0 +1,250 @@
+"""The tables in a folder of images. Each is used, found harmless, or named in an error."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from mining.collection.file_names import is_image_name, stem, suffix
+from mining.collection.formats import folders
+from mining.collection.listing import (
+    Listing,
+    Row,
+    SourceOptions,
+    UnclearLabels,
+    is_split_name,
+    is_split_value,
+    is_training,
+    split_of_file,
+)
+from mining.collection.locating import Locator
+from mining.collection.tables.checks import IGNORE_IT, check_columns, no_column, take_only_column
+from mining.collection.tables.columns import is_exif_dump
+from mining.collection.tables.combining import categories_by_path, is_in_plain_sight, listing_of, merged, readers_of
+from mining.collection.tables.finding import Found, Mention
+from mining.collection.tables.rows import TableReader
+from mining.collection.tables.table import plain, text_of
+from mining.errors import InputError, Outage
+from mining.io.names import some
+
+_NOT_LABELS = re.compile(r"submission|\bpred(s|icted|ictions?)?\b", re.IGNORECASE)
+_FEW, _NEARLY_ALL = 0.25, 0.9  # shares of the images
+
+
+@dataclass
+class SideTables:
+    """Weighs the tables in a folder against each other, and against the categories that its subfolders would give."""
+
+    locator: Locator
+    options: SourceOptions
+    found: Found
+    splits: dict[str, str] = field(default_factory=dict)  # by path, from tables that add nothing else to the folders
+    split_files: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.source = self.locator.source
+        self.is_chosen = bool(self.options.format or self.options.are_about_tables)
+        self.tables = {table.file: table for table in self.found.tables}
+        self.images = set(self.source.images)
+        rows = folders.labelled(self.source.images, SourceOptions()) if self.found.mentions or self.found.tables else []
+        self.by_folder = {row.path: row.category for row in rows if row.category}
+        self.has_class_folders = folders.look_like_categories(set(self.by_folder.values()))
+
+    def listing(self) -> Listing | None:
+        tables = [table for table in self.found.tables if not _is_output(table.file)]
+        readers = readers_of(self.locator, tables, self.options)
+        about_images = [reader for reader in readers if self._is_about_the_images(reader)]
+        if self.is_chosen:
+            return self._chosen(about_images or [reader for reader in readers if is_in_plain_sight(reader.whole)])
+        for reader in about_images:
+            if not self.has_class_folders or not reader.whole.has_header:
+                take_only_column(reader)
+        if listing := self._from_labelled([reader for reader in about_images if reader.columns.has_categories]):
+            return listing
+        unlabelled = [reader for reader in about_images if not reader.columns.has_categories]
+        self._stop_at_doubts(unlabelled, {table.file for reader in about_images for table in reader.tables})
+        return self._from_unlabelled(unlabelled)
+
+    def _is_about_the_images(self, reader: TableReader) -> bool:
+        if reader.columns.path is None or not len(reader.whole):
+            return False
+        if self.has_class_folders and not self.is_chosen and is_exif_dump(reader.whole):  # Its `Label` is a colour.
+            return False
+        if reader.whole.is_located:  # Beside class folders, Parquet with images in it is a copy of them.
+            return reader.whole.columns[0][0] in self.images or not self.has_class_folders or self.is_chosen
+        names = {text for cell in reader.whole.columns[reader.columns.path] if (text := text_of(cell))}
+        if not self.images:  # They may lie elsewhere.
+            return is_in_plain_sight(reader.whole) and (
+                not reader.columns.is_inferred or any(map(is_image_name, names))
+            )
+        known = list(filter(self.locator.names_image, names))
+        if self._rank(reader) == 0 or self.is_chosen:
+            return bool(known)
+        if all(map(str.isdigit, known)):  # A list of classes or epochs is numbered like some images are.
+            return 2 * len(known) >= max(len(names), len(self.images) // 2, 1)
+        return 10 * len(known) >= len(names) or len(known) >= _FEW * len(self.images)
+
+    def _rank(self, reader: TableReader) -> int:
+        """Of two tables about the same images, the one with the lower rank is read."""
+        return 2 if reader.columns.is_inferred else 0 if is_in_plain_sight(reader.whole) else 1
+
+    def _chosen(self, readers: list[TableReader]) -> Listing | None:
+        """The tables that have the columns that the options name."""
+        fitting, errors = [], []
+        for reader in readers:
+            try:
+                take_only_column(reader)
+                check_columns(reader)
+                fitting.append(reader)
+            except InputError as error:
+                errors.append(error)
+        labelled = [reader for reader in fitting if reader.columns.has_categories]
+        if errors and not labelled and not (fitting and self.options.category_column):
+            raise errors[0]
+        return self._from_labelled(labelled or fitting)
+
+    def _from_labelled(self, readers: list[TableReader]) -> Listing | None:
+        taken: list[TableReader] = []
+        parts: list[dict[str, list[Row]]] = []
+        covered: dict[str, int] = {}  # the rank of the table that labels each image
+        for reader in sorted(readers, key=self._rank):
+            rank = self._rank(reader)
+            try:
+                check_columns(reader)
+                part = reader.rows()
+            except Outage:
+                raise
+            except InputError:
+                if taken and rank > self._rank(taken[0]):
+                    continue
+                raise
+            part = {file: rows for file, rows in part.items() if self._adds_to(covered, rows, rank, reader)}
+            if part and (rank == 0 or self.is_chosen or self._overrules_folders(reader, part)):
+                taken.append(replace(reader, tables=[table for table in reader.tables if table.file in part]))
+                parts.append(part)
+                covered.update((row.path, rank) for rows in part.values() for row in rows if row.annotated)
+        if not taken:
+            return None
+        self._check_one_data_set(taken)
+        return listing_of(taken, merged(self.source, parts), self.found.sidecars)
+
+    def _adds_to(self, covered: dict[str, int], rows: list[Row], rank: int, reader: TableReader) -> bool:
+        is_here = reader.whole.is_located or not self.images or any(row.path in self.images for row in rows)
+        return is_here and not any(covered.get(row.path, rank) < rank for row in rows if row.annotated)
+
+    def _check_one_data_set(self, readers: list[TableReader]) -> None:
+        """A Hugging Face download has a folder of shards for each version of the same images."""
+        shards = [table.file for reader in readers for table in reader.tables if table.is_located]
+        shards = [file for file in shards if suffix(file) == ".parquet" and "=" not in file]
+        places = sorted({"/".join(name for name in file.split("/")[:-1] if not is_split_name(name)) for file in shards})
+        if len(places) > 1:
+            raise InputError(
+                f"{self.source.root} holds Parquet images in several folders: {some(places, 5)}. "
+                "Give the one to read as the source."
+            )
+
+    def _overrules_folders(self, reader: TableReader, part: dict[str, list[Row]]) -> bool:
+        """False for a table that repeats the class folders, or is about a few of their images."""
+        rows = list(chain(*part.values()))
+        categories = categories_by_path(rows)
+        if not any(categories.values()):
+            return not self.has_class_folders
+        if not self.has_class_folders:
+            return True
+        pairs = {
+            (self.by_folder[path], "|".join(sorted(labels)))
+            for path, labels in categories.items()
+            if path in self.by_folder
+        }
+        is_one_to_one = len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values()))
+        if is_one_to_one and all(label.isdigit() or plain(label) == plain(folder) for folder, label in pairs):
+            self._keep_splits(part)
+            return False
+        share = len(categories.keys() & self.by_folder.keys()) / len(self.by_folder)
+        if _FEW <= share < _NEARLY_ALL:
+            raise self.source.error(
+                next(iter(part)),
+                f"labels {share:.0%} of the images, and not as their folders do. "
+                "Give --format table to use these labels, or --format folders to use the folders.",
+                UnclearLabels,
+            )
+        return share >= _NEARLY_ALL or not pairs
+
+    def _stop_at_doubts(self, unlabelled: list[TableReader], understood: set[str]) -> None:
+        """Stop at any file that may hold the labels, rather than take the folders for them."""
+        enough = _FEW * len(self.by_folder) if self.has_class_folders else 1
+        names = set(map(plain, self.by_folder.values()))
+        for reader in unlabelled:
+            table, columns = reader.whole, reader.columns
+            values = {n: set(map(text_of, table.columns[n])) - {None} for n in columns.possible + columns.circumstances}
+            repeated = [n for n, cells in values.items() if {plain(str(cell)) for cell in cells} <= names]
+            if self.has_class_folders:
+                is_doubtful = columns.possible and set(repeated).isdisjoint(columns.possible)
+            else:
+                is_doubtful = len(values) > len(repeated)
+            if is_doubtful and len(table) >= enough:
+                raise no_column(reader, "category")
+        doubts = [mention for mention in self.found.mentions.values() if self._may_hold_labels(mention, understood)]
+        if doubts and sum(mention.images for mention in doubts) >= enough:
+            problem = "names the images, in a form that is not understood."
+            cause = doubts[0].error or self.source.error(doubts[0].file, problem)
+            raise UnclearLabels(f"{cause} Give its labels as a table of path and category, or {IGNORE_IT}.")
+
+    def _may_hold_labels(self, mention: Mention, understood: set[str]) -> bool:
+        if not mention.images or _is_output(mention.file):
+            return False
+        table = self.tables.get(mention.file)
+        if table is not None and is_exif_dump(table):
+            return False
+        if table is not None and mention.file in understood:
+            if suffix(mention.file) == ".json":  # It may keep the labels apart from the names.
+                return not mention.label_words <= set(map(plain, table.header))
+            return bool(mention.label_words) and len(table.header) > 1 and not self.has_class_folders
+        is_only_hope = not self.has_class_folders and mention.images >= _FEW * len(self.images)
+        return bool(mention.label_words or mention.error or is_only_hope)
+
+    def _from_unlabelled(self, readers: list[TableReader]) -> Listing | None:
+        """Images in Parquet without labels, one list for each category, or lists that give only the split."""
+        shards = [reader for reader in readers if suffix(reader.whole.file) == ".parquet" and reader.whole.is_located]
+        if shards:
+            return listing_of(shards, merged(self.source, [reader.rows() for reader in shards]))
+        lists: dict[str, list[Row]] = {}
+        for reader in readers:
+            try:
+                part = reader.rows()
+            except Outage:
+                raise
+            except InputError:  # A list of bare names, say, that occur in several folders.
+                continue
+            self._keep_splits(part)
+            if len(reader.whole.header) == 1:
+                lists.update({file: rows for file, rows in part.items() if not split_of_file(stem(file))})
+        return self._from_class_lists(lists) or self._folders_with_splits()
+
+    def _from_class_lists(self, lists: dict[str, list[Row]]) -> Listing | None:
+        members = {stem(file): {row.path for row in rows} & self.images for file, rows in lists.items()}
+        lists_all = set().union(*members.values()) in members.values()
+        if self.has_class_folders or lists_all or not folders.look_like_categories(set(members)):
+            return None
+        rows = [Row(path, name, self.splits.get(path)) for name, paths in members.items() for path in paths]
+        return Listing(rows, f"the names of the lists {some(lists, 3)}", used=frozenset({*lists, *self.split_files}))
+
+    def _folders_with_splits(self) -> Listing | None:
+        has_both_sides = len(set(map(is_training, self.splits.values()))) == 2
+        listing = folders.read(self.source, self.options) if has_both_sides else None
+        if listing is None or any(row.split for row in listing.rows):
+            return None
+        rows = [row._replace(split=self.splits.get(row.path)) for row in listing.rows]
+        origin = f"{listing.origin}, and the split from {some(sorted(self.split_files), 3)}"
+        return replace(listing, rows=rows, origin=origin, used=frozenset(self.split_files), format="folders")
+
+    def _keep_splits(self, part: dict[str, list[Row]]) -> None:
+        for file, rows in part.items():
+            for row in rows:
+                if row.split and is_split_value(row.split) and row.path in self.images:
+                    self.split_files.add(file)
+                    if is_training(self.splits.get(row.path, "train")):  # so that val is held out of trainval
+                        self.splits[row.path] = row.split
+
+
+def _is_output(file: str) -> bool:
+    return _NOT_LABELS.search(stem(file).replace("_", " ")) is not None
