@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from urllib.parse import unquote
 
 from mining.collection import stored
@@ -39,13 +40,18 @@ class Locator:
         path = folded(_as_path(text))
         return posixpath.basename(path) in self._by_name or _UPLOAD_PREFIX.sub("", path) in self._by_name
 
-    def images_named_in(self, text: str) -> set[str]:
-        """The names of images that occur anywhere in a text."""
+    def images_in_folder(self, text: str) -> list[str]:
+        """The images below the folders whose path ends like this one."""
+        endings = _endings(folded(_as_path(text)).strip("/"))
+        return next(filter(None, map(self._by_folder.get, endings)), [])
+
+    def named_in(self, text: str) -> tuple[set[str], set[str]]:
+        """The names of images, and those of their folders, that occur anywhere in a text."""
         cells = set(re.split(r"[\0-\x1f,;|\"'/\\<>=?]+", folded(unquote(text))))
         pieces = {piece for cell in cells for piece in (cell.strip(), *re.split(r"[ :\[\]{}]+", cell))}
         pieces.update(re.findall(r"(?<=[0-9a-f]{8}-).+", "\n".join(filter(is_image_name, pieces))))
         pieces.update(re.findall(r"(?m)^.+\.\w+(?= )", "\n".join(cells)))  # a name with spaces, and then its label
-        return pieces & self._by_name.keys()
+        return pieces & self._by_name.keys(), pieces & self._by_folder.keys()
 
     def locate(self, file: str, rows: Sequence[Row]) -> list[str]:
         """Each row's path from the source's root, spelled as on disk. A missing image keeps the path that was given."""
@@ -111,6 +117,15 @@ class Locator:
             name = folded(posixpath.basename(image))
             images[name].append(image)
             images[without_suffix(name)].append(image)
+        return dict(images)
+
+    @cached_property
+    def _by_folder(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for folder, paths in groupby(self.source.images, posixpath.dirname):
+            inside, way = list(paths), folded(folder).split("/") if folder else []
+            for ending in {ending for end in range(len(way)) for ending in _endings("/".join(way[: end + 1]))}:
+                images[ending] += inside
         return dict(images)
 
     @cached_property

@@ -163,6 +163,11 @@ UNCLEAR = {
     "unknown XML": ({"m.xml": lines('<i src="{name}" class="{label}"/>', head="<set>") + "</set>"}, "--format folders"),
     "unknown XML, no telling word": ({"m.xml": lines("<{label}>{name}</{label}>", head="<a>") + "</a>"}, "m.xml"),
     "YAML": ({"labels.yaml": lines("{path}: {label}")}, "labels.yaml"),
+    "names that match no image": ({"labels.csv": lines("X{n},{label}", head="id,label\n")}, "labels.csv"),
+    "a typing error among marks": (
+        {"m.csv": lines("{path},{dog},0", head="path,a,b\n") + "x.jpg,l,1"},
+        "'l' in the column 'a'",
+    ),
     "broken table": ({"m.csv": lines("{path},{label},x", head="path,label\n")}, "line 2"),
     "broken JSON": ({"m.json": json.dumps(BY_PATH)[:-9]}, "not valid JSON"),
     "joined by id": (
@@ -221,6 +226,7 @@ HARMLESS = {
     "the folders again": {"meta/all.csv": lines("{path},{label}", CLASSES, "path,label\n")},
     "a few wrong ones": {"review/wrong.csv": f"path,label\n{CLASSES[0]},dog"},
     "a log of training": {"runs/results.csv": "epoch,loss\n0,0.5\n1,0.4", "config.yaml": "lr: 1", "bad.json": "{"},
+    "about the classes": {"classes.csv": "class,label\ncat,feline\ndog,canine", "labels.txt": "cat\ndog"},
     "backup": {"backup.zip": b"PK"},
     "exports": {
         "matrix.csv": lines('{path},a,fit,"[""x""]"', CLASSES, "path,image_id,split,categories\n"),
@@ -242,6 +248,14 @@ def test_labels_that_contradict_class_folders_in_part_need_a_choice(tree):
     with pytest.raises(InputError, match="labels 50% of the images"):
         read_collection(root)
     assert inspect_collection(read_collection(root, SourceOptions(format="table"))).categories == {"ill0": 2, "ill1": 1}
+
+
+@pytest.mark.parametrize("text", ["patient_id,label\n{0},x\n{1},y\n{2},x", "set/a/{0}/,x\nset/a/{1}/,y\nset/a/{2}/,x"])
+def test_a_row_for_each_folder_labels_its_images_as_a_group(tree, column, text):
+    root = tree(*PATIENTS, files={"m.csv": text.format("patient_0", "patient_1", "patient_2")})
+    for collection in read_collection(root), read_collection(root / "m.csv"):
+        assert collection.images["categories"].to_pylist() == [["x"], ["x"], ["y"], ["y"], ["x"], ["x"]]
+        assert len(set(column(collection, "group").values())) == 3
 
 
 def test_lists_give_class_folders_their_split(tree, column):
@@ -323,6 +337,7 @@ def test_spaces_that_may_separate_labels_need_a_choice(tree):
     [
         ("a\tb", ["1.0\t0.0", "-1.0\t1.0", "\t0"], [["a"], ["b"], []], [[], ["a"], ["a"]]),
         ("a\tb", ["x\t", "\tX", "\t"], [["a"], ["b"], []], [[], [], []]),
+        ("a\tb", ["1.0e+00\t0,0", "\N{MINUS SIGN}1\t1"], [["a"], ["b"]], [[], ["a"]]),
         ("a\tb", ["1\t-1", "-1\t1"], [["a"], ["b"]], [[], []]),
         ("a\tb", ["1\t", "-1\t1"], [["a"], ["b"]], [["b"], ["a"]]),
         (

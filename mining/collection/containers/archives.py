@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from mining.collection.containers.indexes import load_index, save_index
 from mining.collection.containers.inflating import INFLATION_LIMIT, check_inflation, inflated, inflates_too_far
-from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream
+from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream, buffered
 from mining.collection.file_names import is_image_name, printable
 from mining.collection.outages import FileFault
 from mining.errors import InputError
@@ -31,7 +31,7 @@ class Member(NamedTuple):
     packed_size: int = 0
     crc: int | None = None  # only in a zip
     is_deflated: bool = False
-    content: bytes | None = None  # of a small label file, kept because fetching it later would be slow
+    content: bytes | None = None  # of a small label file, kept from the pass over the headers
 
 
 @dataclass
@@ -124,12 +124,12 @@ def _open_zip(file: StoredFile) -> Archive:
 def _open_tar(file: StoredFile) -> Archive:
     compressed = inflated(file)
     read, reader_bytes = compressed or (file.read, 0)
-    read_in_order = read if compressed else partial(file.read, in_order=True)
+    read_in_order = buffered(read if compressed else partial(file.read, in_order=True))
     members, links = {}, {}
     for entry in _tar_entries(read_in_order):
         name = _member_name(entry.name)
         if entry.isreg() and not entry.issparse():
-            keep = (compressed or file.is_remote) and entry.size < _KEPT_BELOW and not is_image_name(name)
+            keep = entry.size < _KEPT_BELOW and not is_image_name(name)
             content = read_in_order(entry.offset_data, entry.size) if keep else None
             members[name] = Member(entry.offset_data, entry.size, content=content)
         elif entry.islnk() or entry.issym():

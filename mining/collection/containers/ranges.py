@@ -91,6 +91,19 @@ def from_blocks(block: Callable[[int], bytes], block_bytes: int, start: int, siz
     return b"".join(parts)
 
 
+def buffered(read: ReadRange) -> ReadRange:
+    """For one thread that makes small reads close to each other."""
+    first, data = 0, b""
+
+    def read_buffered(start: int, size: int) -> bytes:
+        nonlocal first, data
+        if not first <= start <= first + len(data) - size:
+            first, data = start, read(start, max(size, io.DEFAULT_BUFFER_SIZE))
+        return data[start - first : start - first + size]
+
+    return read_buffered
+
+
 def as_stream(read: ReadRange, size: int = 0) -> IO[bytes]:
     """For libraries that take an open file. `size` is needed by those that seek from the end."""
     return cast(IO[bytes], _Stream(read, size))

@@ -17,6 +17,7 @@ from mining.collection.listing import (
     split_of_file,
 )
 from mining.collection.locating import Locator
+from mining.collection.tables.by_folder import row_for_each_image
 from mining.collection.tables.checks import IGNORE_IT, check_columns, no_column, take_only_column
 from mining.collection.tables.columns import is_exif_dump
 from mining.collection.tables.combining import categories_by_path, is_in_plain_sight, listing_of, merged, readers_of
@@ -27,6 +28,7 @@ from mining.errors import InputError, Outage
 from mining.io.names import some
 
 _NOT_LABELS = re.compile(r"submission|\bpred(s|icted|ictions?)?\b", re.IGNORECASE)
+_LABEL_FILE = re.compile(r"label|annotat|ground.?truth|diagnos", re.IGNORECASE)
 _FEW, _NEARLY_ALL = 0.25, 0.9  # shares of the images
 
 
@@ -53,6 +55,10 @@ class SideTables:
         tables = [table for table in self.found.tables if not _is_output(table.file)]
         readers = readers_of(self.locator, tables, self.options)
         about_images = [reader for reader in readers if self._is_about_the_images(reader)]
+        if not any(reader.columns.has_categories for reader in about_images):
+            others = (table for reader in readers if reader not in about_images for table in reader.tables)
+            spread = [row_for_each_image(self.locator, table, self.has_class_folders) for table in others]
+            about_images += readers_of(self.locator, [table for table in spread if table], self.options)
         if self.is_chosen:
             return self._chosen(about_images or [reader for reader in readers if is_in_plain_sight(reader.whole)])
         for reader in about_images:
@@ -62,7 +68,10 @@ class SideTables:
             return listing
         unlabelled = [reader for reader in about_images if not reader.columns.has_categories]
         self._stop_at_doubts(unlabelled, {table.file for reader in about_images for table in reader.tables})
-        return self._from_unlabelled(unlabelled)
+        listing = self._from_unlabelled(unlabelled)
+        if listing is None:
+            self._stop_at_label_files()
+        return listing
 
     def _is_about_the_images(self, reader: TableReader) -> bool:
         if reader.columns.path is None or not len(reader.whole):
@@ -188,6 +197,13 @@ class SideTables:
             problem = "names the images, in a form that is not understood."
             cause = doubts[0].error or self.source.error(doubts[0].file, problem)
             raise UnclearLabels(f"{cause} Give its labels as a table of path and category, or {IGNORE_IT}.")
+
+    def _stop_at_label_files(self) -> None:
+        """Folders such as patient_1 are not taken for the categories beside a file that is called labels or so."""
+        files = [file for file in self.found.mentions if _LABEL_FILE.search(stem(file))]
+        if files and len(set(self.by_folder.values())) > 1 and not self.has_class_folders:
+            problem = "seems to hold labels, but none for these images. Give them as a table of path and category"
+            raise self.source.error(files[0], f"{problem}, or {IGNORE_IT}.", UnclearLabels)
 
     def _may_hold_labels(self, mention: Mention, understood: set[str]) -> bool:
         if not mention.images or _is_output(mention.file):

@@ -8,6 +8,7 @@ from mining.collection.listing import (
 )
 from mining.collection.locating import Locator
 from mining.collection.source import Source
+from mining.collection.tables.by_folder import row_for_each_image
 from mining.collection.tables.checks import check_columns, take_only_column
 from mining.collection.tables.combining import listing_of, merged, readers_of
 from mining.collection.tables.finding import SUFFIXES, find_tables, load
@@ -21,6 +22,9 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
         return None
     tables = load(locator, source.named, options)
     readers = readers_of(locator, tables, options)
+    if all(reader.columns.path is None for reader in readers):
+        spread = [row_for_each_image(locator, table, has_class_folders=False) for table in tables]
+        readers = readers_of(locator, [table for table in spread if table], options) or readers
     if len(tables) > 1:  # Other sheets of a workbook hold notes.
         with_paths = [reader for reader in readers if reader.columns.path is not None]
         readers = [reader for reader in with_paths if reader.columns.has_categories] or with_paths or readers

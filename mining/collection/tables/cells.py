@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from enum import Enum
 from typing import Any
@@ -42,7 +43,8 @@ _QUOTED = re.compile(r"'([^']*)'")
 
 def mark_of(cell: Any) -> Mark | None:
     """None for a cell that is no mark."""
-    return _MARKS.get(re.sub(r"(?<=\d)[.,]0+$", "", (text_of(cell) or "").lower()))
+    text = unicodedata.normalize("NFKC", text_of(cell) or "").lower().replace("\N{MINUS SIGN}", "-")
+    return _MARKS.get(re.sub(r"(?<=\d)(?:[.,]0+)?(?:e[-+]?0+)?$", "", text))
 
 
 def parsed(cell: Any) -> Any:
@@ -104,8 +106,9 @@ def with_class_names(value: Any, feature: Any) -> Any:
         return [with_class_names(item, feature) for item in value]
     if isinstance(value, dict):
         return {key: with_class_names(item, feature.get(key)) for key, item in value.items()}
-    if type(value) is int and isinstance(names := feature.get("names"), list):
-        return None if value < 0 else names[value] if value < len(names) else value  # -1 is an unlabelled image.
+    if isinstance(names := feature.get("names"), list) and re.fullmatch(r"-?\d+", text := text_of(value) or ""):
+        is_name = int(text) >= len(names) or (isinstance(value, str) and value in names)
+        return value if is_name else None if int(text) < 0 else names[int(text)]  # -1 is an unlabelled image.
     return value
 
 

@@ -1,6 +1,7 @@
 """Which column of a table holds the paths, the categories, the split and the group."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -145,11 +146,13 @@ def _infer_categories(table: Table, columns: Columns) -> None:
     if is_exif_dump(table):
         titles = {number: title for number, title in titles.items() if _LIKELY_CATEGORY.fullmatch(title)}
     samples = {number: sample for number in titles if (sample := _sample(table, number))}
-    marked = [
-        number
+    shares = {
+        number: sum(count for text, count in Counter(sample).items() if mark_of(text)) / len(sample)
         for number, sample in samples.items()
-        if table.has_header and not _NOT_AN_INDICATOR.fullmatch(titles[number]) and all(map(mark_of, set(sample)))
-    ]
+        if table.has_header and not _NOT_AN_INDICATOR.fullmatch(titles[number])
+    }
+    # A column with a few other values counts too, so that these are reported rather than the category dropped.
+    marked = [number for number, share in shares.items() if share > 0.6] if 1 in shares.values() else []
     if sum(is_split_name(titles[number]) for number in marked) > 1:  # One of them alone may be the vehicle.
         marked = [number for number in marked if not is_split_name(titles[number])]
     likely = []

@@ -49,7 +49,7 @@ _OWN_TEXT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark|"pattern_id"|"tiny_
 
 @dataclass
 class Mention:
-    """A file that names images."""
+    """A file that may hold labels, with the number of images that it names."""
 
     file: str
     images: int
@@ -112,8 +112,11 @@ def _add_file(locator: Locator, file: str, options: SourceOptions, found: Found)
     mention = Mention(file, 0, set(map(plain, _LABEL_WORD.findall(stem(file)))))
     try:
         text = "" if is_binary else source.read_text(file, _SEARCHED_BYTES)
-        named = locator.images_named_in(text)
-        if _OWN_TEXT.search(text) or (source.images and not is_binary and not named):
+        named, folders = locator.named_in(text)
+        if _OWN_TEXT.search(text):
+            return False
+        if source.images and not (is_binary or named or len(folders) > 1):
+            found.mentions[file] = mention
             return False
         mention.images = sum(not name.isdigit() for name in named)
         if len(text) > _SEARCHED_BYTES // 4 and mention.images:  # There may be many more.

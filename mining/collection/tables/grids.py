@@ -87,7 +87,9 @@ def _find_header(locator: Locator, tops: dict[str, list[list[str]]], score: Head
         return separator, number + 1, header
 
     def names_image(row: list[str]) -> bool:
-        return any(is_image_name(cell.strip()) or locator.names_image(cell.strip()) for cell in row)
+        cells = list(map(str.strip, row))
+        is_folder = any(cell.count("/") > 1 and locator.images_in_folder(cell) for cell in cells)
+        return is_folder or any(map(is_image_name, cells)) or any(map(locator.names_image, cells))
 
     def merit(separator: str) -> tuple[int, bool, int]:
         widths = [len(row) for row in tops[separator] if names_image(row)]

@@ -31,7 +31,7 @@ _NAMED_SEPARATORS = {"space": " ", NONE: None}
 Labels = Sequence[tuple[str, Mark]] | None  # None where the table says nothing
 
 
-@dataclass
+@dataclass(eq=False)
 class TableReader:
     """Reads tables that have the same header, such as shards or splits, as one."""
 
@@ -122,7 +122,10 @@ class TableReader:
             for text in set(column):
                 if (mark := mark_of(text)) is None:
                     title = self.whole.header[number]
-                    raise self._unclear(f"{text!r} in the column {title!r} is not 1, 0, -1 or blank. Mend it.")
+                    raise self._unclear(
+                        f"{text!r} in the column {title!r} is not 1, 0, -1 or blank. "
+                        "Mend it, or name the columns of the categories with --category-column A,B,C."
+                    )
                 meaning[text] = mark
         if len(set(meaning.values()) - {Mark.PRESENT}) == 1:
             meaning = {text: mark if mark is Mark.PRESENT else Mark.ABSENT for text, mark in meaning.items()}

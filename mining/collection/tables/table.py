@@ -21,7 +21,7 @@ class Table:
 
     @property
     def has_header(self) -> bool:
-        return not all(title in ("path", str(number)) for number, title in enumerate(self.header, 1))
+        return not all(title in ("path", "group", str(number)) for number, title in enumerate(self.header, 1))
 
 
 def from_records(file: str, records: Sequence[Mapping[str, Any]], is_located: bool = False) -> Table:
