@@ -10,7 +10,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from mining.collection.decoding import Header, UnreadableImage, read_header
-from mining.collection.file_names import printable, suffix
+from mining.collection.files import printable, suffix
 from mining.collection.image_files import read_image_bytes
 from mining.collection.listing import Box, Keypoint
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mining.collection.annotations import box_table, keypoint_table
-from mining.collection.file_names import printable
+from mining.collection.files import printable
 from mining.collection.listing import Box, Keypoint, Row, is_training
 from mining.io.table_sql import query_tables
 

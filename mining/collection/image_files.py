@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mining.collection import stored
 from mining.collection.decoding import UnreadableImage
-from mining.collection.file_names import from_printable, printable
+from mining.collection.files import from_printable, printable
 from mining.collection.formats import cifar
 from mining.collection.outages import FileFault, MissingRoot, with_retries
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mining.collection.file_names import is_archive_name, is_image_name, is_paperwork, printable, suffix
+from mining.collection.files import is_archive_name, is_image_name, is_paperwork, printable, suffix
 from mining.collection.source import Source
 from mining.io.names import some
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from urllib.parse import unquote
 
 from mining.collection import stored
-from mining.collection.file_names import is_image_name, stem, without_suffix
+from mining.collection.files import is_image_name, stem, without_suffix
 from mining.collection.listing import Row, is_training, split_of_file
 from mining.collection.pairing import ImagesByName
 from mining.collection.source import Source

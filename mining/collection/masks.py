@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from mining.collection.decoding import UnreadableImage, decode
-from mining.collection.file_names import stem, suffix, without_suffix, words
+from mining.collection.files import stem, suffix, without_suffix, words
 from mining.collection.listing import is_split_name
 from mining.collection.pairing import ImagesByName, folders_of
 

@@ -12,7 +12,7 @@ from upath import UPath
 
 from mining.collection import stored
 from mining.collection.collection import Collection, image_table
-from mining.collection.file_names import printable
+from mining.collection.files import printable
 from mining.collection.formats import cifar, coco, cub, cvat, folders, table, voc, yolo
 from mining.collection.left_out import left_out
 from mining.collection.listing import NONE, Box, Listing, SourceOptions, UnclearLabels

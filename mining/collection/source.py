@@ -7,7 +7,7 @@ from functools import cached_property
 from bs4.dammit import UnicodeDammit
 
 from mining.collection import stored
-from mining.collection.file_names import is_archive_name, is_image_name, printable
+from mining.collection.files import is_archive_name, is_image_name, printable
 from mining.collection.masks import find_masks
 from mining.collection.walking import walk
 from mining.errors import InputError, Outage

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from mining.collection.containers.indexes import load_index, save_index
 from mining.collection.containers.inflating import INFLATION_LIMIT, check_inflation, inflated, inflates_too_far
 from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream, buffered
-from mining.collection.file_names import is_image_name, printable
+from mining.collection.files import is_image_name, printable
 from mining.collection.outages import FileFault
 from mining.errors import InputError
 

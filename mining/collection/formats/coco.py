@@ -9,7 +9,7 @@ from typing import cast
 
 import msgspec
 
-from mining.collection.file_names import is_image_name, stem, without_suffix
+from mining.collection.files import is_image_name, stem, without_suffix
 from mining.collection.formats import folders
 from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file, tidy_name
 from mining.collection.locating import Locator

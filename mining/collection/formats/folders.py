@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from mining.collection.decoding import PREFIX_BYTES, parser_for
-from mining.collection.file_names import ARCHIVE_SUFFIXES, is_archive_name, is_image_name, printable, stem
+from mining.collection.files import ARCHIVE_SUFFIXES, is_archive_name, is_image_name, printable, stem
 from mining.collection.listing import NONE, Listing, Row, SourceOptions, UnclearLabels, is_split_name, split_of_file
 from mining.collection.source import Source
 from mining.errors import InputError

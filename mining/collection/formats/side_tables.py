@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from mining.collection.file_names import is_image_name, stem, suffix
+from mining.collection.files import is_image_name, stem, suffix
 from mining.collection.formats import folders
 from mining.collection.listing import (
     Listing,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from xml.etree import ElementTree
 
-from mining.collection.file_names import stem
+from mining.collection.files import stem
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
 from mining.collection.locating import sidecars
 from mining.collection.source import Source

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from mining.collection import stored
-from mining.collection.file_names import stem, without_suffix
+from mining.collection.files import stem, without_suffix
 from mining.collection.listing import Box, Listing, Row, SourceOptions, split_in
 from mining.collection.locating import Locator
 from mining.collection.source import Source

@@ -2,7 +2,7 @@
 
 import re
 
-from mining.collection.file_names import words
+from mining.collection.files import words
 from mining.collection.locating import Locator
 from mining.collection.tables.table import Table, numbered, plain, text_of
 

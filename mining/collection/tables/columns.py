@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import ExifTags
 
-from mining.collection.file_names import is_image_name, words
+from mining.collection.files import is_image_name, words
 from mining.collection.listing import NONE, SourceOptions, is_split_name, is_split_value
 from mining.collection.locating import Locator
 from mining.collection.tables.cells import PRESENCE_NAMES, Mark, mark_of, parsed

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
 
-from mining.collection.file_names import suffix
+from mining.collection.files import suffix
 from mining.collection.listing import (
     Listing,
     Row,

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from mining.collection.file_names import is_image_name
+from mining.collection.files import is_image_name
 from mining.collection.listing import is_split_name
 from mining.collection.locating import Locator
 from mining.collection.source import Source

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
-from mining.collection.file_names import is_image_name, is_paperwork, stem, suffix
+from mining.collection.files import is_image_name, is_paperwork, stem, suffix
 from mining.collection.listing import SourceOptions, split_of_file
 from mining.collection.locating import Locator, sidecars
 from mining.collection.source import Source

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from mining.collection.containers.inflating import INFLATION_LIMIT, inflates_too_far
-from mining.collection.file_names import IMAGE_SUFFIXES, is_image_name
+from mining.collection.files import IMAGE_SUFFIXES, is_image_name
 from mining.collection.locating import Locator
 from mining.collection.tables.table import Table, from_rows, numbered, text_of
 from mining.io.names import folded
