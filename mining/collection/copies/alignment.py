@@ -1,16 +1,15 @@
-"""Laying one image over another, from their fingerprints alone.
-
-A transform is a [2, 3] affine map from places in the first image to places in the second. In both, x and y run from
--0.5 to 0.5.
-"""
+"""Laying one image over another, from their fingerprints alone. `pixels` defines a transform."""
 
 import cv2
 import numpy as np
 
-import mining.collection.copies.keypoints as keypoints
 from mining.collection.copies.fingerprints import THUMBNAIL_SIDE
+from mining.collection.copies.keypoints import Keypoints, descriptors_of, geometry_of
+from mining.collection.copies.pixels import warped, warped_mask, zoom_of
 
-MIN_OVERLAP = 0.4  # the share of the closer view that the other must show too
+# The share of the closer view that the other must show too. Any two 80% crops share more; tiles that overlap by half
+# do not, or a whole map would be one family.
+MIN_OVERLAP = 0.53
 MAX_ZOOM = 2.5
 _HYPOTHESES = 6
 _MIN_COSINE = 0.7
@@ -31,25 +30,10 @@ def align(records: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return transforms, scores
 
 
-def zoom_of(transforms: np.ndarray) -> np.ndarray:
-    """How many times larger things are in the second image."""
-    return np.sqrt(np.abs(np.linalg.det(transforms[..., :2])))
-
-
 def is_plausible(transforms: np.ndarray) -> np.ndarray:
     """Whether each transform zooms and stretches no more than the making of a copy does."""
     longer, shorter = np.moveaxis(np.linalg.svd(transforms[..., :2], compute_uv=False), -1, 0)
     return (longer < MAX_ZOOM) & (shorter > 1 / MAX_ZOOM) & (longer < 2 * shorter)
-
-
-def warped(second: np.ndarray, transform: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """The square image `second` in the first's frame, [side, side, ...], and the mask of where it reaches."""
-    linear = transform[:, :2] * len(second) / side
-    shift = (transform[:, 2] + 0.5) * len(second) - 0.5 - linear.sum(axis=1) * (side - 1) / 2
-    matrix, size = np.column_stack([linear, shift]), (side, side)
-    pixels = cv2.warpAffine(second, matrix, size, None, cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
-    reach = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), matrix, size, None, cv2.WARP_INVERSE_MAP)
-    return pixels, reach.view(bool)
 
 
 def _edges(thumbnail: np.ndarray) -> np.ndarray:
@@ -71,25 +55,24 @@ def _best_symmetry(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _correlation(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> float:
-    second, shared = warped(second, transform, THUMBNAIL_SIDE)
-    first, second = first[shared], second[shared]
-    zoom_squared = abs(transform[0, 0] * transform[1, 1] - transform[0, 1] * transform[1, 0])
-    if len(first) * max(zoom_squared, 1) < MIN_OVERLAP * shared.size:
+    shared = warped_mask(np.ones(second.shape, bool), transform, THUMBNAIL_SIDE)
+    first, second = first[shared], warped(second, transform, THUMBNAIL_SIDE)[shared]
+    if len(first) * max(zoom_of(transform) ** 2, 1) < 0.9 * MIN_OVERLAP * shared.size:
         return 0.0
     return float(first @ second / np.sqrt((first @ first) * (second @ second) + 1e-9))
 
 
 def _fit_keypoints(records: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The transform that most matching keypoints agree on, and how many do. One match suffices to propose one."""
-    descriptors = keypoints.descriptors_of(records).astype(np.float32)
+    descriptors = descriptors_of(records).astype(np.float32)
     descriptors /= np.maximum(np.linalg.norm(descriptors, axis=2, keepdims=True), 1)
     cosines = descriptors[pairs[:, 0]] @ descriptors[pairs[:, 1]].mT
     each, partners = np.arange(len(pairs))[:, None], cosines.argmax(axis=2)
     likeness = np.take_along_axis(cosines, partners[..., None], axis=2)[..., 0]
     weights = np.maximum(likeness - _MIN_COSINE, 0)
-    points = keypoints.geometry_of(records)
-    first = keypoints.Keypoints(*(field[pairs[:, 0]] for field in points))
-    second = keypoints.Keypoints(*(field[pairs[:, 1:], partners] for field in points))
+    points = geometry_of(records)
+    first = Keypoints(*(field[pairs[:, 0]] for field in points))
+    second = Keypoints(*(field[pairs[:, 1:], partners] for field in points))
 
     # Each match says: mirror or not, then multiply by a complex factor, which turns and zooms.
     mirrored = first.mirrored != second.mirrored

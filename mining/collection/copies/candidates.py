@@ -2,14 +2,14 @@
 
 import numpy as np
 
-import mining.collection.copies.keypoints as keypoints
 from mining.collection.copies.fingerprints import THUMBNAIL_SIDE
+from mining.collection.copies.keypoints import DESCRIPTOR_LENGTH, descriptors_of
 from mining.collection.copies.neighbours import near_pairs
 from mining.execution.batching import chunks
 
 _BY_FEATURES, _BY_LAYOUT, _BY_KEYPOINTS = 4, 2, 5  # candidates for each image
 _LAYOUT_FREQUENCIES = 10
-_VOTE_DISTANCE = 0.1 * keypoints.DESCRIPTOR_LENGTH**2  # the squared distance at which a vote falls to 1 / e
+_VOTE_DISTANCE = 0.1 * DESCRIPTOR_LENGTH**2  # the squared distance at which a vote falls to 1 / e
 _IMAGES_AT_ONCE = 4096
 
 
@@ -50,7 +50,7 @@ def _sharing_keypoints(records: np.ndarray, families: np.ndarray, seeking: np.nd
     """Seekers and the images that their keypoints vote for most."""
     present = records["scale"] > 0
     owners = np.nonzero(present)[0]
-    descriptors = keypoints.descriptors_of(records[present])
+    descriptors = descriptors_of(records[present])
     voters, chosen, distances = near_pairs(descriptors, families[owners], seeking[owners], 2, trees=4, leaf_size=384)
     pairs, pair_of_vote = np.unique(owners[voters] * len(records) + owners[chosen], return_inverse=True)
     votes = np.bincount(pair_of_vote, np.rint(1000 * np.exp(-distances / _VOTE_DISTANCE)) + 100)

@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Iterable
 from functools import cache
 
-import cv2
 import numpy as np
 
-import mining.collection.copies.keypoints as keypoints
+from mining.collection.copies.keypoints import GREY_SIDE, KEYPOINT, MAX_KEYPOINTS, find_keypoints
+from mining.collection.copies.pixels import blurred_within, content_of, grey_of, squashed
 
 THUMBNAIL_SIDE = 32
 _FEATURES = 128
-_RECORD = np.dtype(
+_FINGERPRINT = np.dtype(
     [
         ("thumbnail", "u1", (THUMBNAIL_SIDE, THUMBNAIL_SIDE)),
-        ("keypoints", keypoints.RECORD, keypoints.COUNT),
+        ("keypoints", KEYPOINT, MAX_KEYPOINTS),
         ("features", "i1", _FEATURES),
     ]
 )
@@ -27,10 +27,10 @@ def content_hash(data: bytes) -> str:
 
 def fingerprint(pixels: np.ndarray, grid: np.ndarray, pooled: np.ndarray) -> bytes:
     """2,016 bytes for uint8 [height, width, 3] pixels and their features: [rows, columns, channels] and [channels]."""
-    grey = squashed(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32), keypoints.SIDE)
-    record = np.zeros((), _RECORD)
+    grey = _without_padding(squashed(grey_of(pixels), GREY_SIDE))
+    record = np.zeros((), _FINGERPRINT)
     record["thumbnail"] = np.rint(squashed(grey, THUMBNAIL_SIDE)).clip(0, 255)
-    record["keypoints"] = keypoints.find_keypoints(grey)
+    record["keypoints"] = find_keypoints(grey)
     features = np.nan_to_num(pooled).astype(np.float64) @ _projection(len(pooled))
     record["features"] = np.rint(features * 127 / max(np.abs(features).max(), 1e-9))
     return record.tobytes()
@@ -38,15 +38,13 @@ def fingerprint(pixels: np.ndarray, grid: np.ndarray, pooled: np.ndarray) -> byt
 
 def as_records(fingerprints: Iterable[bytes]) -> np.ndarray:
     """A structured array with the fields `thumbnail`, `keypoints` and `features`."""
-    return np.frombuffer(b"".join(fingerprints), _RECORD)
+    return np.frombuffer(b"".join(fingerprints), _FINGERPRINT)
 
 
-def squashed(pixels: np.ndarray, side: int) -> np.ndarray:
-    """[side, side, ...]. In a square, a copy that was stretched looks like its original."""
-    shrinking = pixels.shape[0] * pixels.shape[1] >= side * side
-    if shrinking and min(pixels.shape[:2]) < side:  # OpenCV averages areas only if neither side grows.
-        pixels = cv2.resize(pixels, (max(pixels.shape[1], side), max(pixels.shape[0], side)))
-    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
+def _without_padding(grey: np.ndarray) -> np.ndarray:
+    """Black corners and bars take the grey of what lies near, so that their edges yield no keypoints."""
+    content = content_of(grey)
+    return grey if content.all() else np.where(content, grey, blurred_within(grey, content, 5))
 
 
 @cache

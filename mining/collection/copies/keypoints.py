@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-SIDE = 96  # of the square in which keypoints are found
-COUNT = 48
+GREY_SIDE = 96  # of the square in which keypoints are found
+MAX_KEYPOINTS = 48
 DIMENSIONS = 28
 DESCRIPTOR_LENGTH = 16  # in steps of its 4-bit entries
 
@@ -24,12 +24,12 @@ _HARMONICS = np.arange(1, 5)
 _WEIGHTS = np.array([[1.2, 1.8, 4.0, 4.0], [0.9, 1.4, 2.2, 3.0], [0.9, 1.3, 1.8, 2.3]])
 
 # One byte for each of x, y, scale and angle. The lowest bit of `scale` says whether the descriptor was mirrored.
-RECORD = np.dtype([("x", "u1"), ("y", "u1"), ("scale", "u1"), ("angle", "u1"), ("descriptor", "u1", DIMENSIONS // 2)])
+KEYPOINT = np.dtype([("x", "u1"), ("y", "u1"), ("scale", "u1"), ("angle", "u1"), ("descriptor", "u1", DIMENSIONS // 2)])
 _SCALE_STEPS_AN_OCTAVE = 32
 
 
 class Keypoints(NamedTuple):
-    """Arrays of shape [..., COUNT]. Places are complex numbers x + iy, with the image from -0.5 to 0.5."""
+    """Arrays of shape [..., MAX_KEYPOINTS]. Places are complex numbers x + iy, with the image from -0.5 to 0.5."""
 
     present: np.ndarray
     places: np.ndarray
@@ -38,15 +38,15 @@ class Keypoints(NamedTuple):
 
 
 def find_keypoints(grey: np.ndarray) -> np.ndarray:
-    """[COUNT] records for float32 [SIDE, SIDE] grey levels, strongest first. Unused records are zero."""
+    """[MAX_KEYPOINTS] records for float32 [GREY_SIDE, GREY_SIDE] grey levels, strongest first. Unused records are zero."""
     levels = _scale_space(grey)
     level, y, x = _peaks(_hessian_response(levels))
-    records = np.zeros(COUNT, RECORD)
+    records = np.zeros(MAX_KEYPOINTS, KEYPOINT)
     if len(level):
         octaves = level / _LEVELS_AN_OCTAVE
         descriptors, angles, mirrored = _describe(levels, level, x, y)
         found = records[: len(level)]
-        found["x"], found["y"] = ((np.array([x, y]) + 0.5) * 256 / SIDE).astype(np.uint8)
+        found["x"], found["y"] = ((np.array([x, y]) + 0.5) * 256 / GREY_SIDE).astype(np.uint8)
         found["scale"] = 2 * (1 + np.rint(octaves * _SCALE_STEPS_AN_OCTAVE)) + mirrored
         found["angle"] = np.rint(angles * 128 / np.pi).astype(int) % 256
         steps = (np.clip(np.rint(descriptors * DESCRIPTOR_LENGTH), -7, 7) + 8).astype(np.uint8)
@@ -70,8 +70,8 @@ def descriptors_of(records: np.ndarray) -> np.ndarray:
 
 
 def _scale_space(grey: np.ndarray) -> np.ndarray:
-    """[levels, SIDE, SIDE], blurred by each of the sigmas."""
-    levels = np.empty((len(_SIGMAS), SIDE, SIDE), np.float32)
+    """[levels, GREY_SIDE, GREY_SIDE], blurred by each of the sigmas."""
+    levels = np.empty((len(_SIGMAS), GREY_SIDE, GREY_SIDE), np.float32)
     for level, step in zip(levels, np.sqrt(np.diff(_SIGMAS**2, prepend=0)), strict=True):
         grey = cv2.GaussianBlur(grey, (0, 0), step, level, borderType=cv2.BORDER_REPLICATE)
     return levels
@@ -79,7 +79,7 @@ def _scale_space(grey: np.ndarray) -> np.ndarray:
 
 def _hessian_response(levels: np.ndarray) -> np.ndarray:
     """The scale-normalised size of the Hessian's determinant, which is small along straight edges."""
-    stacked = levels.reshape(-1, SIDE)  # One call for all levels. Their seams lie within the margin.
+    stacked = levels.reshape(-1, GREY_SIDE)  # One call for all levels. Their seams lie within the margin.
     xx, yy = cv2.Sobel(stacked, -1, 2, 0, ksize=1), cv2.Sobel(stacked, -1, 0, 2, ksize=1)
     xy = cv2.Sobel(stacked, -1, 1, 1, ksize=3, scale=0.25)
     return np.abs(xx * yy - xy * xy).reshape(levels.shape) * (_SIGMAS**4).astype(np.float32)[:, None, None]
@@ -87,14 +87,14 @@ def _hessian_response(levels: np.ndarray) -> np.ndarray:
 
 def _peaks(response: np.ndarray) -> np.ndarray:
     """[3, peaks]: the level, row and column of the strongest local maxima, interpolated between samples."""
-    around = cv2.dilate(response.reshape(-1, SIDE), np.ones((3, 3), np.uint8)).reshape(response.shape)
+    around = cv2.dilate(response.reshape(-1, GREY_SIDE), np.ones((3, 3), np.uint8)).reshape(response.shape)
     highest = np.maximum(np.maximum(around[:-2], around[2:]), around[1:-1])
-    flat = np.flatnonzero((response[1:-1] >= highest) & (highest > _FAINTEST)) + SIDE * SIDE
+    flat = np.flatnonzero((response[1:-1] >= highest) & (highest > _FAINTEST)) + GREY_SIDE * GREY_SIDE
     peaks = np.array(np.unravel_index(flat, response.shape))
-    inside = np.minimum(peaks[1:], SIDE - 1 - peaks[1:]).min(axis=0) >= _MARGIN * _SIGMAS[peaks[0]]
+    inside = np.minimum(peaks[1:], GREY_SIDE - 1 - peaks[1:]).min(axis=0) >= _MARGIN * _SIGMAS[peaks[0]]
     values = response.ravel()
-    chosen = np.flatnonzero(inside)[np.argsort(-values[flat[inside]], kind="stable")[:COUNT]]
-    strides = np.array([[SIDE * SIDE], [SIDE], [1]])
+    chosen = np.flatnonzero(inside)[np.argsort(-values[flat[inside]], kind="stable")[:MAX_KEYPOINTS]]
+    strides = np.array([[GREY_SIDE * GREY_SIDE], [GREY_SIDE], [1]])
     before, at, after = values[flat[chosen] - strides], values[flat[chosen]], values[flat[chosen] + strides]
     return peaks[:, chosen] + 0.5 * (after - before) / np.maximum(2 * at - before - after, 1e-9)
 
@@ -106,9 +106,11 @@ def _describe(
     ring = np.exp(2j * np.pi * np.arange(_RING_POINTS) / _RING_POINTS)
     pattern = np.append(np.outer(_RING_RADII, ring), 0)
     points = (x + 1j * y)[:, None] + np.outer(_SIGMAS[0] * 2 ** (level / _LEVELS_AN_OCTAVE), pattern)
-    columns = np.clip(points.real, 0, SIDE - 1)
-    rows = np.clip(points.imag, 0, SIDE - 1) + SIDE * (np.rint(level)[:, None] - 1)
-    samples = cv2.remap(levels.reshape(-1, SIDE), columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR)
+    columns = np.clip(points.real, 0, GREY_SIDE - 1)
+    rows = np.clip(points.imag, 0, GREY_SIDE - 1) + GREY_SIDE * (np.rint(level)[:, None] - 1)
+    samples = cv2.remap(
+        levels.reshape(-1, GREY_SIDE), columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR
+    )
     rings = (samples[:, :-1] - samples[:, -1:]).reshape(len(x), len(_RING_RADII), _RING_POINTS)
     harmonics = rings @ ring[:, None] ** _HARMONICS / _RING_POINTS
     # Turn each keypoint so that its brighter side points one way, and mirror it so that it leans one way.

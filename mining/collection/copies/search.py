@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from mining.collection.copies.alignment import align
 from mining.collection.copies.candidates import best_of_each, candidate_pairs
-from mining.collection.copies.comparison import Picture, difference, picture_of
+from mining.collection.copies.comparison import difference
 from mining.collection.copies.fingerprints import as_records
+from mining.collection.copies.overlay import picture_of
 from mining.collection.decoding import UnreadableImage
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.errors import InputError
@@ -19,6 +20,7 @@ from mining.execution.engine import Runner
 
 _SCHEMA = pa.schema({"first": pa.int64(), "second": pa.int64(), "difference": pa.string()})
 _MIN_THUMBNAIL_CORRELATION = 0.7
+_STRONG_THUMBNAIL_CORRELATION = 0.9
 _CHECKS_AN_IMAGE = 4
 _PAIRS_TO_ALIGN_A_TASK = 2048
 _PAIRS_TO_CHECK_A_TASK = 512
@@ -32,6 +34,7 @@ class _Check(NamedTuple):
     files: tuple[ImageFile, ImageFile]
     families: tuple[int, int]
     transform: np.ndarray
+    correlation: float  # of the thumbnails
 
 
 def find_copies(
@@ -76,10 +79,10 @@ def _near_copies(records: np.ndarray, files: Sequence[ImageFile], new: np.ndarra
     return copies
 
 
-def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs whose thumbnails agree once aligned, best first, and their transforms."""
+def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs whose thumbnails agree once aligned, best first, with their transforms and correlations."""
     if not len(pairs):
-        return pairs, np.empty((0, 2, 3))
+        return pairs, np.empty((0, 2, 3)), np.empty(0)
     tasks = []
     for part in chunks(pairs, _PAIRS_TO_ALIGN_A_TASK):
         rows, renumbered = np.unique(part, return_inverse=True)
@@ -90,7 +93,7 @@ def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.
     best = np.unique(best_of_each(pairs.ravel(), scores.repeat(2), _CHECKS_AN_IMAGE) // 2)
     best = best[scores[best] >= _MIN_THUMBNAIL_CORRELATION]
     best = best[np.argsort(-scores[best], kind="stable")]
-    return pairs[best], transforms[best]
+    return pairs[best], transforms[best], scores[best]
 
 
 def _align(task: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -98,14 +101,25 @@ def _align(task: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _checked(
-    pairs: np.ndarray, transforms: np.ndarray, files: Sequence[ImageFile], families: np.ndarray, runner: Runner
+    pairs: np.ndarray,
+    transforms: np.ndarray,
+    scores: np.ndarray,
+    files: Sequence[ImageFile],
+    families: np.ndarray,
+    runner: Runner,
 ) -> list[Copy]:
     """The pairs that are copies. Pairs that share images go to one task, which reads each file once."""
     clusters = _components(pairs, len(files))[pairs[:, 0]]
     order = np.argsort(clusters, kind="stable")
     checks = [
-        _Check((first, second), (files[first], files[second]), (families[first], families[second]), transform)
-        for (first, second), transform in zip(pairs[order].tolist(), transforms[order], strict=True)
+        _Check(
+            (first, second),
+            (files[first], files[second]),
+            (families[first], families[second]),
+            transforms[pair],
+            scores[pair],
+        )
+        for pair, (first, second) in zip(order, pairs[order].tolist(), strict=True)
     ]
     found = runner.map("Checking copies", _check, chunks(checks, _PAIRS_TO_CHECK_A_TASK), "tasks")
     return [copy for part in found for copy in part]
@@ -116,14 +130,22 @@ def _check(checks: Sequence[_Check]) -> list[Copy]:
 
     read, copies = cache(_read), []
     joined = DisjointSet(family for check in checks for family in check.families)
+    failed: set[int] = set()
     for check in checks:
-        if not joined.connected(*check.families) and (words := difference(*map(read, check.files), check.transform)):
+        # Among lookalikes, such as X-rays, weak pairs are many. Once likelier ones have failed, they would too.
+        hopeless = check.correlation < _STRONG_THUMBNAIL_CORRELATION and failed.issuperset(check.rows)
+        if hopeless or joined.connected(*check.families):
+            continue
+        first, second = map(read, check.files)
+        if words := difference(first, second, check.transform):
             joined.merge(*check.families)
             copies.append((*check.rows, words))
+        else:
+            failed.update(check.rows)
     return copies
 
 
-def _read(file: ImageFile) -> Picture:
+def _read(file: ImageFile) -> np.ndarray:
     try:
         return picture_of(read_image_bytes(file.root, file.path))
     except UnreadableImage as reason:
