@@ -14,7 +14,7 @@ from mining.collection.copies.fingerprints import as_records
 from mining.collection.copies.overlay import picture_of
 from mining.collection.decoding import UnreadableImage
 from mining.collection.image_files import ImageFile, read_image_bytes
-from mining.errors import InputError
+from mining.errors import Outage
 from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 
@@ -149,7 +149,7 @@ def _read(file: ImageFile) -> np.ndarray:
     try:
         return picture_of(read_image_bytes(file.root, file.path))
     except UnreadableImage as reason:
-        raise InputError(f"{file.path} can no longer be read from {file.root} ({reason}).") from reason
+        raise Outage(f"{file.path} can no longer be read from {file.root} ({reason}).") from reason
 
 
 def _components(pairs: np.ndarray, count: int) -> np.ndarray:
