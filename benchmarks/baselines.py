@@ -1,5 +1,6 @@
 """The usual recipes for finding parts, with Fieldmark's thresholds, boxes and statistics: only the parts differ."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from mining.collection import read_image_bytes
 from mining.evaluation.context import Context
 from mining.evaluation.quality import Found, judge
 from mining.features.device import best_device, inference_dtype
-from mining.features.embedder import View, render
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
+from mining.features.views import ViewPlan
 from mining.geometry.boxes import area
-from mining.miners.base import Arrays, Miner, Sample, Task
+from mining.miners.base import Arrays, Detections, Miner, Sample, Task
 from mining.selection.evidence import gather_evidence
-from mining.settings import BackboneSettings, Options
+from mining.settings import Options
 from mining.validation import statistics
 
 CONCEPTS = 10
@@ -27,10 +28,10 @@ CRAFT_BACKBONE = "resnet50.a1_in1k"
 
 class CategoryKMeans(Miner[Options]):
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        return {"mean": mean_token(sample.features.maps)}
+        return {"mean": mean_token(sample.features.grids)}
 
     def fit(self, task: Task) -> Arrays:
-        tokens = unit_tokens(task.own.features.maps, task.shared["mean"]).flatten(0, 1).cpu().numpy()
+        tokens = unit_tokens(task.own.features.tokens()[None, None], task.shared["mean"])[0].cpu().numpy()
         centres = KMeans(CONCEPTS, random_state=0).fit(tokens).cluster_centers_
         return {"centre": centres / np.linalg.norm(centres, axis=1, keepdims=True)}
 
@@ -54,7 +55,7 @@ class Craft(Miner[Options]):
         from craft.craft_torch import Craft as Peer
 
         files = (read_image_bytes(file.root, file.path) for file in task.own.files)
-        pixels = np.stack([render(data, View(), BackboneSettings())[0] for data in files]) / 255
+        pixels = np.stack([ViewPlan(image_size=224).render(data)[0] for data in files]) / 255
         config = self._network.pretrained_cfg
         inputs = torch.tensor((pixels - config["mean"]) / config["std"], dtype=torch.float32).permute(0, 3, 1, 2)
         self._peer: Any = Peer(self._activations, number_of_concepts=CONCEPTS, device="cpu")
@@ -74,11 +75,13 @@ def baseline_quality(miner: Miner[Any], context: Context) -> dict[str, float]:
         task = tasks.pop(0)  # which frees the features of the one before
         detectors = miner.fit(task)
         evidence = gather_evidence(miner, task, detectors, None)
-        found = miner.detect(task.shared, detectors | {"level": evidence.levels}, features)
-        inside = np.array([task.unit.category in categories for categories in images.categories])
+        found = Detections(
+            *features.collect(partial(miner.detect, task.shared, detectors | {"level": evidence.levels}))
+        )
+        inside = np.array([task.target in categories for categories in images.categories])
         for pattern in np.argsort(-evidence.f1, kind="stable"):
             occurs = found.scores[:, pattern] >= evidence.thresholds[pattern]
-            tested.append((task.unit.category, inside, occurs, found.boxes[:, pattern]))
+            tested.append((task.target, inside, occurs, found.boxes[:, pattern]))
 
     insides, occurrences = (np.array([row[column] for row in tested]) for column in (1, 2))
     counts = [mask.sum(axis=1) for side in (insides, ~insides) for mask in (occurrences & side, side)]

@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -31,10 +32,10 @@ from mining.execution.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.device import best_device
 from mining.features.embedder import Embedder
-from mining.features.maps import Features
+from mining.features.maps import FeatureSet
 from mining.features.tokens import as_tensor
 from mining.finetuning.batches import Example
-from mining.finetuning.layers import Tail, Trunk
+from mining.finetuning.layers import Tail
 from mining.finetuning.learner import mixed_precision
 from mining.finetuning.softmax import JointSoftmax
 from mining.finetuning.tuning import trunk_of, tune
@@ -107,15 +108,17 @@ class AfterTrunk:
     """A tuned backbone's features, from the trunk's cached output: an ablation then costs only its last blocks."""
 
     def __init__(self, trunk: Embedder, tuned: Backbone, files: list[ImageFile]) -> None:
-        tail = Tail(Trunk(tuned.settings, tuned.weights_digest, trunk.backbone.blocks)).to(best_device())
+        tail = Tail(replace(trunk.backbone, settings=tuned.settings, weights_digest=tuned.weights_digest)).to(
+            best_device()
+        )
         self.rows, parts = {file: row for row, file in enumerate(files)}, []
         for batch in chunks(files, 64):
             with torch.no_grad(), mixed_precision():
-                outputs = tail(as_tensor(trunk.features(batch).maps))
-            parts.append(Features(*(output.half().cpu().numpy() for output in outputs)))
-        self.all = Features.concatenate(parts)
+                outputs = tail(as_tensor(np.stack(trunk.features(batch).grids)))
+            parts.append([output.half().cpu().numpy() for output in outputs])
+        self.all = FeatureSet.of(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def features(self, files: list[ImageFile]) -> Features:
+    def features(self, files: list[ImageFile]) -> FeatureSet:
         return self.all[[self.rows[file] for file in files]]
 
 

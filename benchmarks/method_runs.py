@@ -11,8 +11,7 @@ from mining.collection import read_image_bytes
 from mining.evaluation.context import Context
 from mining.execution.batching import chunks
 from mining.execution.engine import single_threaded_maths
-from mining.features.embedder import View, render
-from mining.miners.base import Miner, Sample, Task, Unit
+from mining.miners.base import Miner, Sample, Task
 
 TIMED_IMAGES = 16  # the backbone takes the same time for every image
 
@@ -38,7 +37,7 @@ def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
     for name in context.categories:
         inside = np.array([name in categories for categories in fit.categories])
         own, reference = np.flatnonzero(inside)[: bounds.per_category], np.flatnonzero(~inside)[: bounds.reference]
-        tasks.append(Task(Unit(name), fit.subset(own), fit.subset(reference), inside.mean(), shared, 0))
+        tasks.append(Task(name, fit.subset(own), fit.subset(reference), inside.mean(), shared, 0))
     return tasks
 
 
@@ -47,9 +46,9 @@ one_core_seconds = single_threaded_maths()(cpu_seconds)
 
 def backbone_seconds(context: Context) -> float:
     """For one image in the warm network, without reading or decoding it."""
-    settings, extractor = context.embedder.backbone.settings, context.embedder.backbone.extractor()
-    files = context.fit.files[:TIMED_IMAGES]
-    pixels = [render(read_image_bytes(file.root, file.path), View(), settings)[0] for file in files]
-    batches = [np.stack(batch) for batch in chunks(pixels, extractor.batch_size)]
+    plan, extractor = context.embedder.backbone.plan, context.embedder.backbone.extractor()
+    file = context.fit.files[0]
+    pixels = [plan.render(read_image_bytes(file.root, file.path))[0]] * TIMED_IMAGES
+    batches = [np.stack(batch) for batch in chunks(pixels, max(round(extractor.batch_pixels / plan.image_size**2), 1))]
     one_core_seconds(extractor, batches[0])
     return sum(one_core_seconds(extractor, batch) for batch in batches) / len(pixels)

@@ -17,8 +17,8 @@ from mining.collection import read_collection
 from mining.evaluation.context import Context
 from mining.evaluation.quality import pattern_quality
 from mining.execution.engine import Runner
-from mining.pipeline.listing import rows_by_category
 from mining.settings import DEFAULT_BACKBONE, Options
+from mining.targets import rows_by_category
 
 ROWS = {
     "default": ("VIGMM-PARM", DEFAULT_BACKBONE, None),

@@ -32,6 +32,7 @@ from mining.execution.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
+from mining.features.views import ViewPlan
 from mining.settings import BackboneSettings, Options
 
 Row = dict[str, str]
@@ -76,16 +77,19 @@ def commands(source: Path, scratch: Path) -> Iterator[Row]:
 def embedding(source: Path, scratch: Path) -> Iterator[Row]:
     """From JPEG files, with both models loaded. Ours also hashes each image and writes the cache."""
     model, images, runner = plain_model(), plain_images(class_folders(source)), Runner()
-    embedder = Embedder(Backbone.resolve(BackboneSettings()), FeatureCache(UPath(scratch / "features"), 10**10))
+    squares = ViewPlan(image_size=SIDE)  # as the plain pass has them, so that the tokens can be compared
+    embedder = Embedder(
+        Backbone.resolve(BackboneSettings(), squares), FeatureCache(UPath(scratch / "features"), 10**10)
+    )
     files = [ImageFile(str(Path(path).resolve().parent), Path(path).name) for path, _ in images.samples]
     extractor = embedder.backbone.extractor()
-    pixels = np.zeros((extractor.batch_size, SIDE, SIDE, 3), np.uint8)
+    pixels = np.zeros((extractor.batch_pixels // SIDE**2, SIDE, SIDE, 3), np.uint8)
     extractor(pixels)
     plain_pass(model, torch.utils.data.Subset(images, range(16)))
 
     plain, expected = timed(plain_pass, model, images, cpu_count() if DEVICE == "cuda" else 0)
     ours, shards = timed(runner.map, "embed", embedder.features, runner.shards(files), "shards")
-    tokens = torch.from_numpy(np.concatenate([shard.maps for shard in shards])).flatten(1, 2).float()
+    tokens = torch.from_numpy(np.stack([grid for shard in shards for grid in shard.grids])).flatten(1, 2).float()
     note = f"token cosine {torch.cosine_similarity(tokens, torch.cat(expected), dim=2).mean():.4f}"
     if DEVICE == "cuda":
         alone = timed(lambda: [extractor(pixels) for _ in range(0, len(files), len(pixels))])[0]

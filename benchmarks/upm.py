@@ -21,7 +21,8 @@ def share_of_backbone(context: Context) -> float:
     model, embedder, files = context.model, context.embedder, context.fit.files + context.held_out.files
     sample = Sample(context.fit.files, context.fit.categories, embedder)
     fitting = one_core_seconds(model.miner.prepare, sample, 0)
-    detecting = sum(one_core_seconds(model.detect, embedder.features(batch)) for batch in chunks(files, BATCH))
+    parts = map(embedder.features, chunks(files, BATCH))
+    detecting = sum(one_core_seconds(part.collect, model.detect) for part in parts)
     return (fitting + detecting) / (backbone_seconds(context) * len(files))
 
 

@@ -13,9 +13,9 @@ from mining.execution.importing import collector_paused
 from mining.execution.progress import Progress
 from mining.execution.stopwatch import Stopwatch
 from mining.io.storage import Location, absolute
-from mining.miners import REGISTRY, method_name
-from mining.pipeline.listing import list_images
+from mining.miners import LABEL_FREE, REGISTRY, method_name
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
+from mining.targets import choose_population
 
 
 def mine(
@@ -48,17 +48,20 @@ def mine(
     if finetune and settings.finetune is None:
         settings = settings.model_copy(update={"finetune": FinetuneSettings()})
     check_destination(absolute(out))
-    collection = read_collection(source, parse_options(SourceOptions, settings.source, "source"))
-    listing = list_images(collection, _listed(category), None if against is None else str(against))
+    needs_labels = bool(settings.finetune or category) or not LABEL_FREE.issuperset(methods or [DEFAULT_METHOD])
+    collection = read_collection(
+        source, parse_options(SourceOptions, settings.source, "source"), need_labels=needs_labels
+    )
     runner = Runner(engine, progress)
-    for note in collection.notes:
+    for note in collection.description, *collection.notes:
         runner.progress.note(note)
+    population = choose_population(collection, _listed(category), None if against is None else str(against))
     watch.lap("list")
 
     with collector_paused():
-        from mining.pipeline.job import run_job  # imports torch
+        from mining.pipeline.job import Job  # imports torch
 
-    added, failures = run_job(listing, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch)
+    added, failures = Job(population, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch).run()
     if failures:
         raise CategoriesFailed(failures, Catalog(out, added) if added else None)
     return Catalog(out, added)

@@ -22,7 +22,7 @@ class BackboneSettings(Options):
     layer: str | None = None
     weights: str | None = None
     image_size: int = Field(default=224, ge=32, le=2048)
-    enlarging: Literal["bicubic", "bilinear"] = "bicubic"  # the filter for what is smaller than the image size
+    tiles: int = Field(default=1, ge=1, le=8)  # a side; each tile is embedded at the image size
 
 
 class SampleSettings(Options):
@@ -31,6 +31,9 @@ class SampleSettings(Options):
     per_category: int = Field(default=200, ge=4)
     reference: int = Field(default=600, ge=4)
     panel: int = Field(default=5000, ge=4)
+    # Large grids mean fewer images. A token counts as one if it has up to 384 channels, and more if it is wider.
+    tokens_per_category: int = Field(default=160_000, ge=1)
+    reference_tokens: int = Field(default=360_000, ge=1)
 
 
 class FinetuneSettings(Options):

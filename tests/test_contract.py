@@ -11,7 +11,8 @@ from mining.catalog.models import load_embedder, load_model, save_model
 from mining.collection import ImageFile
 from mining.execution.engine import LocalEngine
 from mining.geometry.boxes import centres
-from mining.miners import REGISTRY, create_miner
+from mining.miners import LABEL_FREE, REGISTRY
+from mining.targets import WHOLE_COLLECTION
 
 pytestmark = pytest.mark.parametrize("method", REGISTRY)
 
@@ -27,7 +28,7 @@ def share_on(catalog, pattern_id, truth):
 def test_it_finds_what_was_planted(method, mined, aquarium):
     catalog = mined(method)
     wanted = {name: species.marks[0] for name, species in aquarium.species.items()}
-    for category, name in ({None: "fish"} if create_miner(method).collection_wide else wanted).items():
+    for category, name in ({None: "fish"} if method in LABEL_FREE else wanted).items():
         truth = [each for each in aquarium.truth if each.name == name]
         best = catalog.patterns(category, top=3)["pattern_id"].to_pylist()
         assert max((share_on(catalog, pattern, truth) for pattern in best), default=0) >= 0.75, name
@@ -44,10 +45,12 @@ def test_its_stored_detectors_give_the_mined_occurrences(method, mined, aquarium
     catalog = mined(method)
     [run] = catalog.runs
     model, path = load_model(run), "eyespot/0000.jpg"
-    found = model.detect(load_embedder(run).features([ImageFile(str(aquarium.folder), path)]))
+    found = model.detect(load_embedder(run).features([ImageFile(str(aquarium.folder), path)]).batches[0])
     ids = run.table("patterns.parquet")["pattern_id"].to_pylist()
     loaded = {
-        ids[i]: found.scores[0, i] for i in model.patterns_of(["eyespot"]) if found.scores[0, i] >= model.thresholds[i]
+        ids[i]: found.scores[0, i]
+        for i in model.patterns_of([WHOLE_COLLECTION, "eyespot"])
+        if found.scores[0, i] >= model.thresholds[i]
     }
     stored = catalog.query(
         """SELECT pattern_id, score FROM occurrences JOIN images USING (image_id) JOIN patterns USING (pattern_id)

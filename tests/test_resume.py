@@ -37,7 +37,7 @@ def job(tiles, tiny, tmp_path, monkeypatch):
 
         monkeypatch.setattr(owner, name, recorded)
 
-    record(VigmmParm, "fit", "fit", lambda miner, task: task.unit.category)
+    record(VigmmParm, "fit", "fit", lambda miner, task: task.target)
     record(scanning, "find_hits", "scan", lambda models, embedder, rows: rows[0].row)
     record(Embedder, "_extract", "embed", lambda embedder, pixels: pixels.shape[:2])
 
@@ -99,10 +99,11 @@ def test_changed_settings_are_not_served_old_results(job, tmp_path, change):
     assert differences(job.mine(**change), job.mine(tmp_path / "whole", **change)) == []
 
 
-def test_pieces_that_were_cut_short_are_made_again(job, tmp_path):
+@pytest.mark.parametrize("damage", [lambda data: data[:-5], lambda data: data[:-200] + b"\xff" * 100 + data[-100:]])
+def test_damaged_checkpoints_are_made_again(job, tmp_path, damage):
     job.interrupt("scan", 96)
-    for piece in job.out.rglob("*.piece"):
-        piece.write_bytes(piece.read_bytes()[:-5])
+    for file in job.out.rglob("*.features"):
+        file.write_bytes(damage(file.read_bytes()))
     resumed = job.mine()
     assert len(job.done["fit"]) == 4
     assert differences(resumed, job.mine(tmp_path / "whole")) == []
@@ -162,12 +163,3 @@ def test_jobs_at_once_all_land_even_if_alike(tiles, tiny, tmp_path):
         list(pool.map(mine, ["vigmm-parm", "upm", "vigmm-parm"]))
     alone = mining.mine(tiles, tmp_path / "alone", method=["vigmm-parm", "upm"], **tiny)
     assert differences(mining.Catalog.open(tmp_path / "shared"), alone) == []
-
-
-def test_only_what_was_abandoned_long_ago_is_cleared(job):
-    for name in "old", "recent":
-        (job.out / ".staging" / name).mkdir(parents=True)
-        (job.out / ".staging" / name / "started").touch()
-    os.utime(job.out / ".staging/old/started", (0, 0))
-    job.mine(method="upm")
-    assert [entry.name for entry in (job.out / ".staging").iterdir()] == ["recent"]

@@ -1,14 +1,16 @@
 """Storing a fitted method as plain arrays, and bringing it back. Loading runs no code from the catalog."""
 
 import os
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import safetensors.numpy
 from upath import UPath
 
 from mining.catalog.layout import StoredRun
+from mining.catalog.run_settings import stored_view_plan
 from mining.catalog.schema import DETECTORS_FILE, PATTERNS_FILE, SHARED_FILE, WEIGHTS_FILE
+from mining.catalog.trust import check_may_open
 from mining.errors import InputError
 from mining.features.backbone import SIFT, Backbone
 from mining.features.cache import FeatureCache
@@ -16,10 +18,13 @@ from mining.features.device import best_device
 from mining.features.embedder import Embedder
 from mining.features.network import Network
 from mining.features.onednn import unfuse_attention
+from mining.features.views import in_tiles
 from mining.features.weights import weights_digest, weights_file
 from mining.io.storage import absolute, write_whole
 from mining.miners import create_miner
+from mining.miners.base import Differentiable
 from mining.miners.model import Model
+from mining.targets import WHOLE_COLLECTION
 
 
 def save_model(model: Model, folder: UPath) -> None:
@@ -32,8 +37,8 @@ def load_model(run: StoredRun) -> Model:
     """Pattern i of the model is row i of the run's patterns table."""
     method = run.row["method"]
     miner = create_miner(method, run.settings.methods.get(method))
-    categories = run.table(PATTERNS_FILE)["category"].to_pylist()
-    return Model(miner, run.arrays(SHARED_FILE), run.arrays(DETECTORS_FILE), categories)
+    targets = run.table(PATTERNS_FILE)["category"].fill_null(WHOLE_COLLECTION).to_pylist()
+    return Model(miner, run.arrays(SHARED_FILE), run.arrays(DETECTORS_FILE), targets)
 
 
 def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None) -> Embedder:
@@ -41,19 +46,24 @@ def load_embedder(run: StoredRun, weights: str | os.PathLike[str] | None = None)
     settings = run.settings.backbone
     if WEIGHTS_FILE in run.files:
         settings = settings.model_copy(update={"weights": str(run.folder / WEIGHTS_FILE)})
-    elif weights is not None and weights_digest(Path(weights).expanduser()) == run.row["weights_digest"]:
+    elif weights is not None and _holds_weights_of(run, weights):
         settings = settings.model_copy(update={"weights": str(absolute(weights))})
-    backbone = Backbone.resolve(settings)
-    if backbone.weights_digest != run.row["weights_digest"]:
-        raise InputError(f"The weights of {backbone.settings.name} are not those that run {run.run_id} was mined with.")
+    elif settings.weights:
+        check_may_open(run.folder, settings.weights, "--weights")
+    backbone = Backbone.resolve(settings, stored_view_plan(run.row), run.row["weights_digest"])
     return Embedder(backbone, FeatureCache.from_environment())
 
 
-def load_network(run: StoredRun) -> Network:
+def _holds_weights_of(run: StoredRun, file: str | os.PathLike[str]) -> bool:
+    settings = run.settings.backbone.model_copy(update={"weights": str(absolute(file))})
+    return run.row["weights_digest"] != SIFT and weights_digest(weights_file(settings)) == run.row["weights_digest"]
+
+
+def load_network(run: StoredRun) -> Differentiable:
     """The run's backbone in float32, which gradients need."""
     backbone = load_embedder(run).backbone
     if backbone.weights_digest == SIFT:
         raise InputError("Dense SIFT is not a network.")
     network = Network(backbone.settings, weights_file(backbone.settings)).requires_grad_(False)
     unfuse_attention(network.model)
-    return network.to(best_device())
+    return partial(in_tiles, network.to(best_device()), backbone.plan.tiles)

@@ -1,1 +1,1 @@
-"""Applying a catalog's detectors to images: `match`, `similar` and the scikit-learn transformer."""
+"""Applying detectors to images. `mine` and `match` both go through `finding.py`."""

@@ -16,7 +16,7 @@ from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.sql import IS_OWN
 from mining.collection import ImageFile
-from mining.detection.detectors import Detectors, load_detectors
+from mining.detection.stored import Detectors, load_detectors
 from mining.errors import InputError
 from mining.execution.batching import BATCH, chunks
 from mining.execution.engine import Runner
@@ -144,7 +144,7 @@ def _box_means(
     hashes = [fact.content_hash for fact in facts if fact.status == "ok"]
     return [
         (region, _mean_in(grid.astype(np.float32), region.box))
-        for (file, regions), content, grid in zip(readable, hashes, features.maps if features else [], strict=True)
+        for (file, regions), content, grid in zip(readable, hashes, features.grids, strict=True)
         if content == file.content_hash
         for region in regions
     ]
@@ -184,12 +184,17 @@ def _closeness(groups: Sequence[Detectors], regions: Sequence[_Region]) -> np.nd
         features = group.embedder.features([region.file for region in regions])
         for run, model in group.models.items():
             for part in chunks(np.arange(len(model)), PATTERNS_AT_ONCE):
-                maps = model.miner.respond(model.shared, take(model.detectors, part), features)
-                inside = np.stack([coverage(np.array([region.box]), *maps.shape[2:]) > 0 for region in regions])
-                peaks, floors = np.where(inside[:, None], maps, -np.inf).max(axis=(2, 3)), maps.min(axis=(2, 3))
+                maps = features.each(partial(model.miner.respond, model.shared, take(model.detectors, part)))
+                peaks = np.stack([_peaks_in(own, region.box) for own, region in zip(maps, regions, strict=True)])
+                floors = np.stack([own.min(axis=(1, 2)) for own in maps])
                 reached = (peaks - floors) / np.maximum(model.thresholds[part] - floors, 1e-6)
                 closeness[group.rows[run][part]] = np.nan_to_num(np.median(reached, axis=0))
     return closeness
+
+
+def _peaks_in(maps: np.ndarray, box: Sequence[float]) -> np.ndarray:
+    """The highest response of each of [patterns, rows, columns] within the box."""
+    return np.where(coverage(np.array([box]), *maps.shape[1:]) > 0, maps, -np.inf).max(axis=(1, 2))
 
 
 def _nearest(space: _Space, candidates: list[Row], wanted: np.ndarray) -> pa.Table:

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mining.catalog import Catalog
 from mining.collection import ImageFile
-from mining.detection.detectors import load_detectors, score_matrix
+from mining.detection.stored import load_detectors, score_matrix
 from mining.errors import InputError
 from mining.execution.engine import Runner
 from mining.io.storage import Location, absolute

@@ -46,7 +46,7 @@ class _Mined(NamedTuple):
 class Fold:
     """All images in the words of one fold's vocabulary."""
 
-    words: np.ndarray  # [images, rows, columns]
+    words: np.ndarray  # [images] of grids, which may differ in shape
     training: np.ndarray  # a mask
 
 
@@ -132,15 +132,18 @@ def _joined(first: Images, second: Images) -> Images:
 def _vocabulary(embedder: Embedder, size: int, job: tuple[list[ImageFile], int]) -> Arrays:
     files, seed = job
     chosen = np.random.default_rng(seed).permutation(len(files))[:_VOCABULARY_IMAGES]
-    return fit_vocabulary(embedder.features([files[image] for image in chosen]).maps, size, seed)
+    return fit_vocabulary(embedder.features([files[image] for image in chosen]).tokens(), size, seed)
 
 
 def _words(vocabularies: list[Arrays], features: Features) -> list[np.ndarray]:
-    return [np.stack([quantise(vocabulary, image).words for image in features.maps]) for vocabulary in vocabularies]
+    return [
+        np.fromiter((quantise(vocabulary, image).words for image in features.maps), object)
+        for vocabulary in vocabularies
+    ]
 
 
 def _mine(budget: int, words: np.ndarray) -> _Mined:
-    mined = mine_fold(hollowed(words), budget)
+    mined = mine_fold(list(map(hollowed, words)), budget)
     return _Mined(mined.patterns, mined.support / len(words), mined.complete)
 
 
@@ -148,7 +151,7 @@ def _accuracies(labels: np.ndarray, job: tuple[Fold, Patterns]) -> list[list[flo
     """For each bag: the n-ary accuracy, then each class's binary one."""
     fold, patterns = job
     words = intersection_kernel(sparse.csr_array(_word_counts(fold.words)))
-    grids = intersection_kernel(_pattern_counts(patterns, hollowed(fold.words)))
+    grids = intersection_kernel(_pattern_counts(patterns, list(map(hollowed, fold.words))))
     problems = [labels, *(labels == name for name in np.unique(labels))]
     accuracies = []
     for kernel in words, (words + grids) / 2:
@@ -158,11 +161,11 @@ def _accuracies(labels: np.ndarray, job: tuple[Fold, Patterns]) -> list[list[flo
 
 
 def _word_counts(words: np.ndarray) -> np.ndarray:
-    size = int(words.max()) + 1
+    size = max(int(image.max()) for image in words) + 1
     return np.stack([np.bincount(image.ravel(), minlength=size) for image in words])
 
 
-def _pattern_counts(patterns: Patterns, grids: np.ndarray) -> sparse.csr_array:
+def _pattern_counts(patterns: Patterns, grids: list[np.ndarray]) -> sparse.csr_array:
     matcher, batches = Matcher(patterns), chunks(grids, _IMAGES_COUNTED_AT_ONCE)
     return sparse.vstack([sparse.csr_array(matcher.count(batch, threads=1)) for batch in batches])
 

@@ -11,8 +11,8 @@ from mining.evaluation import metrics
 from mining.evaluation.classifiers import Family, linear, svm, tuned_decisions
 from mining.evaluation.context import Context
 from mining.evaluation.judging import class_truths, classifier_figures, lead_figures
+from mining.features.extractor import NetworkExtractor
 from mining.features.maps import Extractor, Features
-from mining.features.network import NetworkExtractor
 from mining.miners.model import Model
 
 _POOL5_SIDE = 7
@@ -22,15 +22,13 @@ _MOST_PATTERNS_WITH_A_LAYOUT = 400  # it makes five inputs of each, and the disc
 
 def classification(context: Context) -> dict[str, Any] | None:
     fit_truth, truth = class_truths(context.categories, context.fit, context.held_out)
-    if (
-        context.model.miner.collection_wide
-        or not (len(context.category_model) and len(truth))
-        or fit_truth.shape[1] < 2
-    ):
+    if not context.run.row["categories"] or not (len(context.category_model) and len(truth)) or fit_truth.shape[1] < 2:
         return None
     single = metrics.is_single_label(np.concatenate([fit_truth, truth]))
     with_pool5 = _is_convolutional(context.embedder.backbone.extractor())
-    work = partial(_vectors, context.category_model.with_threshold(np.inf), with_pool5)
+    rows, columns, _ = context.embedder.features(context.fit.files[:1]).grids[0].shape
+    pool5_side = int(np.clip(round((rows * columns) ** 0.5) // 2, 1, _POOL5_SIDE)) if with_pool5 else None
+    work = partial(_vectors, context.category_model.with_threshold(np.inf), pool5_side)
     measured = [context.measure("score", work, images) for images in (context.fit, context.held_out)]
     scores, pooled, pool5s, means, bands = zip(*measured, strict=True)  # each of the fit and the held-out images
 
@@ -55,9 +53,8 @@ def classification(context: Context) -> dict[str, Any] | None:
     }
 
 
-def pool5(maps: np.ndarray) -> np.ndarray:
-    """Each map max-pooled to half its side and flattened, as by the last pooling layer of VGG and AlexNet."""
-    side = int(np.clip(maps.shape[1] // 2, 1, _POOL5_SIDE))
+def pool5(maps: np.ndarray, side: int) -> np.ndarray:
+    """Each map max-pooled to side x side and flattened, as by the last pooling layer of VGG and AlexNet."""
     pooled = torch.nn.functional.adaptive_max_pool2d(torch.from_numpy(maps).permute(0, 3, 1, 2).float(), side)
     return pooled.flatten(1).numpy()
 
@@ -77,14 +74,14 @@ def _is_convolutional(extractor: Extractor) -> bool:
     return not any("Attention" in type(layer).__name__ for layer in extractor.network.modules())
 
 
-def _vectors(model: Model, with_pool5: bool, features: Features) -> list[np.ndarray]:
+def _vectors(model: Model, pool5_side: int | None, features: Features) -> list[np.ndarray]:
     """Scores, the pooled vector, pool5 and the layout. Those that do not apply have no columns."""
     nothing = np.zeros((len(features), 0), np.float32)
     scores, pooled = model.detect(features).scores, features.pooled.astype(np.float32)
     spread = [nothing, nothing]
     if len(model) <= _MOST_PATTERNS_WITH_A_LAYOUT:
         spread = layout(model.miner.respond(model.shared, model.detectors, features))
-    return [scores, pooled, pool5(features.maps) if with_pool5 else nothing, *spread]
+    return [scores, pooled, pool5(features.maps, pool5_side) if pool5_side else nothing, *spread]
 
 
 def _weighted_alike(*blocks: Sequence[np.ndarray]) -> list[np.ndarray]:

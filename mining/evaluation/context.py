@@ -1,8 +1,9 @@
 """What a section of `evaluate` is given: one run, and bounded samples of its images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,17 @@ import pyarrow.compute as pc
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
 from mining.catalog.models import load_embedder, load_model
+from mining.catalog.pictures import Pictures
+from mining.catalog.trust import check_may_open
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
 from mining.execution.batching import BATCH, chunks
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
+from mining.io.storage import Location
 from mining.miners.model import Model
 from mining.settings import parse_options
+from mining.targets import WHOLE_COLLECTION
 
 MOST_CATEGORIES = 200
 MOST_FIT_IMAGES = 6000
@@ -32,7 +37,7 @@ _CATEGORIES = """
 # The images of the evaluated categories, and those that the run compared them with. Fit images are taken from the
 # categories in turn, so that a rare one is learnt; held-out images at random, so that the figures are the source's.
 _IMAGES = """
-    SELECT image_id, path, content_hash, is_reference, categories, width, height FROM all_images
+    SELECT run_id, image_id, path, content_hash, is_reference, categories, width, height FROM all_images
     WHERE run_id = $run AND status = 'ok' AND split = $split AND (counted OR split = 'fit') AND CASE
         WHEN list_has_any(categories, $categories::VARCHAR[]) OR is_reference THEN true
         WHEN $reference::VARCHAR IS NOT NULL THEN list_contains(categories, $reference)
@@ -82,11 +87,13 @@ class Context:
     catalog: Catalog
     run: StoredRun
     runner: Runner
+    images: Location | None = None  # where the user says that the images are
 
     @cached_property
     def collection(self) -> Collection:
         """The source, listed again: the catalog does not hold its boxes and keypoints."""
         options = parse_options(SourceOptions, self.run.settings.source, "source")
+        check_may_open(self.catalog.location, self.run.row["source"], "--images", self.images)
         return read_collection(self.run.row["source"], options)
 
     @cached_property
@@ -114,7 +121,7 @@ class Context:
     @cached_property
     def category_model(self) -> Model:
         """The patterns of `categories`, whether confirmed or not: that was decided on held-out images."""
-        return self.model.subset(self.model.patterns_of(self.categories))
+        return self.model.subset(self.model.patterns_of([WHOLE_COLLECTION, *self.categories]))
 
     @cached_property
     def fit(self) -> Images:
@@ -131,20 +138,25 @@ class Context:
         measured = partial(_measure_shard, embedder or self.embedder, work)
         return _stacked(self.runner.map(title, measured, shards, "shards"))
 
+    def _stored_root(self, image: Mapping[str, Any]) -> str:
+        """Where the image was when it was mined. Unlike a search for it, this reads no file."""
+        root = self.run.row["reference_root" if image["is_reference"] else "root"]
+        for named in root, image["path"]:
+            check_may_open(self.catalog.location, named, "--images")
+        return root
+
     def _images(self, split: str, most: int) -> Images:
         run = self.run.row
         values = {"run": self.run.run_id, "split": split, "categories": self.categories, "reference": run["reference"]}
         found = self.catalog.query(_IMAGES, values | {"most": most, "most_categories": MOST_CATEGORIES})
-        files = [
-            ImageFile(run["reference_root" if row["is_reference"] else "root"], row["path"], row["content_hash"])
-            for row in found.to_pylist()
-        ]
+        root = self._stored_root if self.images is None else Pictures(self.catalog, self.images).root
+        files = [ImageFile(root(row), row["path"], row["content_hash"]) for row in found.to_pylist()]
         sizes = np.column_stack([found["width"].to_numpy(), found["height"].to_numpy()])
         return Images(found["image_id"].to_pylist(), files, found["categories"].to_pylist(), sizes)
 
 
 def _measure_shard(embedder: Embedder, work: Measure, files: Sequence[ImageFile]) -> list[np.ndarray]:
-    return _stacked([work(embedder.features(batch)) for batch in chunks(files, BATCH)])
+    return _stacked([embedder.features(batch).collect(work) for batch in chunks(files, BATCH)])
 
 
 def _stacked(results: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:

@@ -41,6 +41,7 @@ def evaluate(
     *,
     method: str | None = None,
     section: str | Sequence[str] = (),
+    images: str | os.PathLike[str] | None = None,
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> list[dict[str, Any]]:
@@ -52,7 +53,7 @@ def evaluate(
         raise InputError(f"{opened.location} has no {method or 'finished'} run to evaluate.")
     results = []
     for run in runs:
-        context = Context(opened, run, Runner(engine, progress))
+        context = Context(opened, run, Runner(engine, progress), images)
         figures = {name: found for name in sections if (found := SECTIONS[name](context)) is not None}
         results.append({key: run.row[key] for key in ("run_id", "method", "source", "reference", "backbone")} | figures)
     return results

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from mining.catalog.trust import check_may_open
 from mining.collection import ImageFile
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
@@ -64,7 +65,9 @@ def frozen_embedder(context: Context) -> Embedder:
     """The backbone before any fine-tuning. One that had learnt to make all places alike would score 100%."""
     if context.run.settings.finetune is None:
         return context.embedder
-    return replace(context.embedder, backbone=Backbone.resolve(context.run.settings.backbone))
+    settings = context.run.settings.backbone
+    check_may_open(context.catalog.location, settings.weights or "", "--images", context.images)
+    return replace(context.embedder, backbone=Backbone.resolve(settings, context.embedder.backbone.plan))
 
 
 def instance_rates(context: Context, instances: Instances, embedder: Embedder) -> dict[str, Any]:
@@ -87,7 +90,7 @@ def _features_at(embedder: Embedder, places: Sequence[tuple[ImageFile, list[floa
     features = []
     for batch in chunks(places, BATCH):
         files, points = zip(*batch, strict=True)
-        for cells, (x, y) in zip(embedder.features(files).maps, points, strict=True):
+        for cells, (x, y) in zip(embedder.features(files).grids, points, strict=True):
             rows, columns, _ = cells.shape
             features.append(cells[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)].copy())
     return np.stack(features)

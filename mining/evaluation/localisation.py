@@ -67,7 +67,7 @@ def keypoints(context: Context) -> dict[str, Any] | None:
 
 
 def patterns_of_kind(model: Model, kind: str) -> list[int]:
-    return [index for index in model.patterns_of([]) if model.miner.describe(take(model.detectors, index)).kind == kind]
+    return [index for index in range(len(model)) if model.miner.describe(take(model.detectors, index)).kind == kind]
 
 
 def located(model: Model, patterns: list[int], features: Features) -> list[np.ndarray]:
@@ -84,17 +84,18 @@ def best_overlaps(found: np.ndarray, truth: np.ndarray, image: np.ndarray) -> np
 
 
 def strongest_parts(maps: np.ndarray, image: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Which of [images, parts, rows, columns] is highest at each place, (x, y) as shares of its `image`."""
-    row, column = (places[:, ::-1] * maps.shape[2:] - 0.5).T
-    values = [
-        ndimage.map_coordinates(part, [image, row, column], order=1, mode="nearest") for part in maps.swapaxes(0, 1)
-    ]
-    return np.argmax(values, axis=0)
+    """Which of each image's [parts, rows, columns] is highest at each place, (x, y) as shares of its `image`."""
+    strongest = np.zeros(len(places), np.intp)
+    for index in np.unique(image).tolist():
+        cells = (places[image == index, ::-1] * maps[index].shape[1:] - 0.5).T
+        values = [ndimage.map_coordinates(part, cells, order=1, mode="nearest") for part in maps[index]]
+        strongest[image == index] = np.argmax(values, axis=0)
+    return strongest
 
 
 def _located_with_maps(model: Model, patterns: list[int], features: Features) -> list[np.ndarray]:
     maps = model.miner.respond(model.shared, take(model.detectors, patterns), features)
-    return [*located(model, patterns, features), maps]
+    return [*located(model, patterns, features), np.fromiter(maps, object)]
 
 
 def _annotated(images: Images, marks: pa.Table) -> tuple[Images, np.ndarray, pa.Table]:

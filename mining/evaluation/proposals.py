@@ -35,7 +35,7 @@ def proposals(context: Context) -> dict[str, Any] | None:
     if not (len(context.category_model) and len(truth.image) and len(context.fit)):
         return None
     annotated, image = np.unique(truth.image, return_inverse=True)
-    mean = mean_token(context.embedder.features(context.fit.files[:_IMAGES_FOR_THE_MEAN]).maps)
+    mean = mean_token(context.embedder.features(context.fit.files[:_IMAGES_FOR_THE_MEAN]).grids)
     work = partial(_propose, context.category_model, mean)
     found = context.measure("propose", work, context.held_out.subset(annotated))
     proposed = dict(zip(("patterns", "pattern_boxes", "segments_alone"), found, strict=True))
@@ -70,16 +70,17 @@ def _objects(boxes: pa.Table, images: Images, categories: list[str]) -> Objects:
 
 def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndarray]:
     """Segments ranked by the patterns; the strongest patterns' own boxes; and segments ranked without patterns."""
-    side = min(features.maps.shape[1], _LARGEST_SIDE)
-    evidence = _resized(_evidence(model, features), side).reshape(len(features), len(model), -1)
+    shrinking = min(_LARGEST_SIDE / features.cells**0.5, 1)
+    shape = tuple(max(round(shrinking * side), 1) for side in features.shape)
+    evidence = _resized(_evidence(model, features), shape).reshape(len(features), len(model), -1)
     strength = evidence.max(axis=2)
-    groups = [list(group) for _, group in groupby(range(len(model)), model.categories.__getitem__)]
+    groups = [list(group) for _, group in groupby(range(len(model)), model.targets.__getitem__)]
     heat, presence = (np.stack([of[:, group].mean(axis=1) for group in groups], axis=1) for of in (evidence, strength))
     tokens = unit_tokens(features.maps, mean).mT.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
     own_boxes = model.with_threshold(-np.inf).detect(features).boxes
 
     rows = []
-    for image, image_tokens in enumerate(_resized(tokens, side)):
+    for image, image_tokens in enumerate(_resized(tokens, shape)):
         found = segments.segment(image_tokens.transpose(1, 2, 0))
         support = segments.pattern_support(found, heat[image], presence[image])
         rankings = [
@@ -100,5 +101,5 @@ def _evidence(model: Model, features: Features) -> np.ndarray:
     return heights / np.maximum(units, 1e-9)
 
 
-def _resized(maps: np.ndarray, side: int) -> np.ndarray:
-    return torch.nn.functional.interpolate(torch.from_numpy(maps), side, mode="area").numpy()
+def _resized(maps: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return torch.nn.functional.interpolate(torch.from_numpy(maps), shape, mode="area").numpy()

@@ -25,19 +25,17 @@ class Segments(NamedTuple):
 
 
 def segment(tokens: np.ndarray) -> Segments:
-    """Every node of Ward's hierarchy of neighbouring cells, for unit tokens of [side, side, channels]."""
-    side, flat = len(tokens), tokens.reshape(-1, tokens.shape[2])
+    """Every node of Ward's hierarchy of neighbouring cells, for unit tokens of [rows, columns, channels]."""
+    shape, flat = tokens.shape[:2], tokens.reshape(-1, tokens.shape[2])
     smooth = normalize(softmax(flat @ flat.T / _TEMPERATURE, axis=1) @ flat)
-    children, _, leaves, parents, costs = ward_tree(
-        smooth, connectivity=grid_to_graph(side, side), return_distance=True
-    )
+    children, _, leaves, parents, costs = ward_tree(smooth, connectivity=grid_to_graph(*shape), return_distance=True)
     cells = np.eye(len(parents), leaves, dtype=np.float32)
     for node, pair in enumerate(children, leaves):
         cells[node] = cells[pair].sum(axis=0)
     costs = np.concatenate([np.zeros(leaves), costs]) + 1e-9
     separation = np.sqrt(costs[parents] * np.maximum(costs[parents] - costs, 0.05 * costs[parents]))
     kept = cells.sum(axis=1) >= min(_FEWEST_CELLS, leaves)
-    return Segments(cells[kept], trimmed_boxes(cells[kept].reshape(-1, side, side), _STRAY_SHARE), separation[kept])
+    return Segments(cells[kept], trimmed_boxes(cells[kept].reshape(-1, *shape), _STRAY_SHARE), separation[kept])
 
 
 def pattern_support(segments: Segments, heat: np.ndarray, presence: np.ndarray) -> np.ndarray:

@@ -17,8 +17,9 @@ from mining.evaluation.judging import class_truths, classifier_figures, lead_fig
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
 from mining.execution.batching import BATCH, chunks
-from mining.features.embedder import Embedder, View
+from mining.features.embedder import Embedder
 from mining.features.maps import Features
+from mining.features.views import View
 from mining.finetuning.batches import Example
 from mining.finetuning.tuning import trunk_of, tune
 from mining.geometry.boxes import area

@@ -34,7 +34,7 @@ def write_matrix(
     runner: Runner,
 ) -> None:
     """Scored afresh. In mining most images meet only their own category's patterns, and the gaps would tell which."""
-    from mining.detection.detectors import load_detectors, score_matrix  # imports torch
+    from mining.detection.stored import load_detectors, score_matrix  # imports torch
 
     ids = findings.patterns["pattern_id"].to_pylist()
     step = max(_SCORES_AT_ONCE // max(len(ids), 1), 1)

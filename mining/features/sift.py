@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mining.features.maps import Features
+from mining.features.maps import Layout
 
 PATCH = 16
 STRIDE = 8
@@ -14,16 +14,16 @@ _PATCH_PER_KEYPOINT_SIZE = 6  # OpenCV's descriptor is 4 bins wide, and a bin is
 class DenseSift:
     """Upright descriptors of 16-pixel patches every 8 pixels. Each is centred on its cell of the map."""
 
-    batch_size = 1
+    batch_pixels = 1
+    layout = Layout(STRIDE, 128, STRIDE)
 
-    def __call__(self, pixels: np.ndarray) -> Features:
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         maps = np.stack([_describe(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)) for image in pixels])
-        return Features(maps.astype(np.float16), maps.mean(axis=(1, 2)).astype(np.float16))
+        return maps.astype(np.float16), maps.mean(axis=(1, 2)).astype(np.float16)
 
 
 def _describe(grey: np.ndarray) -> np.ndarray:
-    cells = max(len(grey) // STRIDE, 1)
-    centres = (np.arange(cells) + 0.5) * len(grey) / cells
-    keypoints = [cv2.KeyPoint(x, y, PATCH / _PATCH_PER_KEYPOINT_SIZE, 0) for y in centres for x in centres]
+    ys, xs = ((np.arange(cells := max(side // STRIDE, 1)) + 0.5) * side / cells for side in grey.shape)
+    keypoints = [cv2.KeyPoint(x, y, PATCH / _PATCH_PER_KEYPOINT_SIZE, 0) for y in ys for x in xs]
     _, descriptors = cv2.SIFT.create(sigma=_BLUR).compute(grey, keypoints)
-    return np.reshape(descriptors, (cells, cells, -1)) / np.float32(512)  # OpenCV scales them to that length
+    return np.reshape(descriptors, (len(ys), len(xs), -1)) / np.float32(512)  # OpenCV scales them to that length

@@ -1,12 +1,13 @@
 """Feature maps as unit vectors, in which a dot product says how alike two places look."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 
 from mining.execution.batching import BATCH
 from mining.features.device import best_device, inference_dtype
+from mining.features.maps import Arrays, FeatureSet
 from mining.features.onednn import dots
 
 _DAMPED_DIRECTIONS = 96
@@ -14,7 +15,7 @@ _TOKENS_FOR_A_SPACE = 20_000
 _TOKENS_AT_ONCE = 1024  # so that they stay in a core's cache from one step to the next
 
 
-def mean_token(maps: np.ndarray) -> np.ndarray:
+def mean_token(maps: Iterable[np.ndarray]) -> np.ndarray:
     return np.mean([image.astype(np.float32).mean(axis=(0, 1)) for image in maps], axis=0)
 
 
@@ -25,14 +26,13 @@ def unit_tokens(maps: np.ndarray, mean: np.ndarray) -> torch.Tensor:
     return tokens.div_(torch.linalg.vector_norm(tokens, dim=-1, keepdim=True).clamp_min(1e-6))
 
 
-def token_space(maps: np.ndarray) -> dict[str, np.ndarray]:
+def token_space(features: FeatureSet) -> dict[str, np.ndarray]:
     """The mean token, and the strongest directions of variation with how much of each `damped_tokens` removes.
 
     Those directions say "sky" or "near the edge" and drown out the ones that tell a wing from a tail.
     """
-    mean = mean_token(maps)
-    step = max(maps[..., 0].size // _TOKENS_FOR_A_SPACE, 1)
-    cells = maps.reshape(-1, maps.shape[-1])[:: step | 1]  # an odd step visits every column
+    mean, cells = mean_token(features.grids), features.tokens()
+    cells = cells[np.sort(np.random.default_rng(0).permutation(len(cells))[:_TOKENS_FOR_A_SPACE])]
     tokens = unit_tokens(cells[None, None], mean)[0]
     variances, directions = np.linalg.eigh((tokens.T @ tokens).cpu().numpy())
     count = min(_DAMPED_DIRECTIONS, len(variances) - 1)
@@ -61,9 +61,22 @@ def rough(tokens: torch.Tensor) -> torch.Tensor:
     return tokens.to(inference_dtype())
 
 
-def rough_images(tokens: torch.Tensor, images: Sequence[int]) -> torch.Tensor:
-    """`rough(tokens[images])`, without a copy at full precision."""
-    return torch.stack([rough(tokens[image]) for image in images])
+def stacked_tokens(
+    features: FeatureSet,
+    derive: Callable[[np.ndarray, Arrays], torch.Tensor],
+    shared: Arrays,
+    dtype: torch.dtype = torch.float32,
+) -> torch.Tensor:
+    """[images, places, channels]: the tokens that `derive` gives, for learning that ignores where a token lies.
+
+    Grids differ by a few cells. A smaller one repeats its first tokens, which changes no maximum.
+    """
+    images = features.each(lambda batch: batch.derived(derive, shared))
+    stacked = images[0].new_empty(len(images), max(map(len, images)), images[0].shape[1], dtype=dtype)
+    for row, tokens in zip(stacked, images, strict=True):
+        for part in row.split(len(tokens)):
+            part.copy_(tokens[: len(part)])
+    return stacked
 
 
 def response_maps(probes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,8 @@ import numpy as np
 
 from mining.collection import ImageFile
 from mining.execution.batching import chunks
-from mining.features.embedder import Embedder, View
+from mining.features.embedder import Embedder
+from mining.features.views import View
 from mining.io.digests import seed_for
 from mining.settings import FinetuneSettings
 
@@ -103,4 +104,4 @@ class Batches:
         labels = np.zeros((len(images), self.classes), bool)
         for row, image in enumerate(images):
             labels[row, self.examples[image].labels] = True
-        return Batch(self.trunk.features(files, [self.view(*turn) for turn in turns]).maps, labels)
+        return Batch(np.stack(self.trunk.features(files, [self.view(*turn) for turn in turns]).grids), labels)

@@ -10,8 +10,10 @@ from torch import nn
 
 from mining.errors import InputError
 from mining.features.backbone import Backbone
+from mining.features.extractor import NetworkExtractor
 from mining.features.maps import Extractor
-from mining.features.network import Network, NetworkExtractor
+from mining.features.network import Network
+from mining.features.views import ViewPlan
 from mining.features.weights import weights_file
 from mining.io.digests import digest
 from mining.settings import BackboneSettings
@@ -24,6 +26,7 @@ class Trunk(Backbone):
     """A backbone whose "maps" are the input of its last `blocks` blocks, in whatever shape that has."""
 
     blocks: int
+    tuned_plan: ViewPlan  # for the backbone that comes of it; a batch for training is of squares
 
     @property
     def identity(self) -> str:
@@ -104,17 +107,16 @@ class _TrunkNetwork(nn.Module):
     def __init__(self, trunk: Trunk) -> None:
         super().__init__()
         self.network = Network(trunk.settings, weights_file(trunk.settings))
-        self.model = self.network.model
+        self.model, self.layout = self.network.model, self.network.layout
         _last_blocks(self.network, trunk.settings, trunk.blocks)[0].register_forward_pre_hook(_stop)
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        largest = torch.finfo(torch.float16).max / 2  # unlike features, these are not normalised
-        return _until_cut(self.network, pixels).clamp(-largest, largest), torch.zeros(len(pixels), 1)
+        return _until_cut(self.network, pixels), pixels.new_zeros(len(pixels), 1)
 
 
 @lru_cache(maxsize=1)
 def _load(trunk: Trunk) -> Extractor:
-    return NetworkExtractor(_TrunkNetwork(trunk))  # type: ignore[arg-type]
+    return NetworkExtractor(lambda: _TrunkNetwork(trunk))  # type: ignore[arg-type,return-value]
 
 
 def _blank(side: int) -> torch.Tensor:

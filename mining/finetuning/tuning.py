@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 import torch
@@ -14,6 +14,7 @@ from mining.execution.engine import Runner
 from mining.features.backbone import SIFT, Backbone
 from mining.features.embedder import Embedder
 from mining.features.network import Network
+from mining.features.views import ViewPlan
 from mining.features.weights import weights_file
 from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail, Trunk
@@ -37,9 +38,11 @@ def trunk_of(frozen: Embedder, recipe: FinetuneSettings) -> Embedder:
     """Refuses a backbone that cannot be fine-tuned, before any image is read."""
     if frozen.backbone.weights_digest == SIFT:
         raise InputError("Dense SIFT has no weights to fine-tune. Leave out --finetune, or choose another backbone.")
-    trunk = Trunk(frozen.backbone.settings, frozen.backbone.weights_digest, recipe.blocks)
+    whole = frozen.backbone
+    squares = ViewPlan(image_size=whole.plan.image_size, enlarging=whole.plan.enlarging)
+    trunk = Trunk(whole.settings, whole.weights_digest, squares, whole.tokens, recipe.blocks, whole.plan)
     Tail(trunk)
-    return replace(frozen, backbone=trunk)
+    return replace(frozen, backbone=trunk, fingerprints=False)
 
 
 def tune(
@@ -53,8 +56,12 @@ def tune(
     settings = trunk.backbone.settings
     state = Network(settings, weights_file(settings)).model.state_dict() | _part(best, NETWORK_PREFIX)
     write_whole(file, safetensors.torch.save({name: value.contiguous().clone() for name, value in state.items()}))
-    backbone = Backbone.resolve(settings.model_copy(update={"weights": str(file)}))
-    return Tuned(replace(trunk, backbone=backbone), checkpoint["history"], _part(best, SOFTMAX_PREFIX))
+    backbone = Backbone.resolve(
+        settings.model_copy(update={"weights": str(file)}), cast(Trunk, trunk.backbone).tuned_plan
+    )
+    return Tuned(
+        replace(trunk, backbone=backbone, fingerprints=True), checkpoint["history"], _part(best, SOFTMAX_PREFIX)
+    )
 
 
 def _part(state: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:

@@ -17,6 +17,7 @@ REGISTRY = {
     "upm": "mining.miners.upm:Upm",
     "grima": "mining.miners.grima:Grima",
 }
+LABEL_FREE = frozenset({"upm"})  # their one target is the whole collection, so they get no negatives
 
 
 def method_name(typed: str) -> str:

@@ -4,30 +4,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
 from mining.collection import ImageFile
 from mining.execution.engine import Placement
 from mining.features.embedder import Embedder
 from mining.features.maps import Arrays as Arrays
-from mining.features.maps import Derived, Features
-from mining.geometry.boxes import HALF_HEIGHT, peak_boxes
+from mining.features.maps import Features, FeatureSet
+from mining.geometry.instances import Instances, map_instances
+from mining.geometry.regions import HALF_HEIGHT, peak_boxes
 from mining.settings import Options
 
-if TYPE_CHECKING:
-    from mining.features.network import Network
-
-# Candidates that were trained on the task's images flatter them. Under this name they may bring the scores that those
-# images would have had if left out: [patterns, own images and then reference images]. It is not stored.
+# Under this name candidates may bring out-of-fold scores, [patterns, own images and then reference images], since
+# in-sample scores would set the thresholds too high. They are not stored.
 UNSEEN_SCORES = "unseen_scores"
+Differentiable = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # from pixels to maps and pooled vectors
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some `fit` images, all readable and none a copy of another. Features load on first use."""
+    """Some `fit` images, all readable and each of another family. Features load on first use."""
 
     files: Sequence[ImageFile]
     categories: Sequence[Sequence[str]]
@@ -37,7 +37,7 @@ class Sample:
         return len(self.files)
 
     @cached_property
-    def features(self) -> Features:
+    def features(self) -> FeatureSet:
         return self.embedder.features(self.files)
 
     def subset(self, images: Iterable[int]) -> "Sample":
@@ -48,34 +48,19 @@ class Sample:
     def first(self, count: int) -> "Sample":
         return self.subset(range(min(count, len(self))))
 
-    def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
-        """`derive(maps, shared)` for some images, and which of them are this sample's. Not to be changed in place.
-
-        The categories of a method share one reference. This gives all of it, and so copies nothing.
-        """
-        return self.features.derived(derive, shared), list(range(len(self)))
-
-
-@dataclass(frozen=True)
-class Unit:
-    """One piece of fitting. A category of None stands for the whole collection."""
-
-    category: str | None
-    fold: int = 0
-
 
 @dataclass(frozen=True)
 class Task:
-    unit: Unit
-    own: Sample
-    reference: Sample  # empty for a collection-wide unit
-    share: float  # of the category among all fit images that it is compared with, sampled or not
+    target: str
+    own: Sample  # the target's positives
+    reference: Sample  # its negatives; empty if it has none
+    share: float  # of the positives among all fit images on both sides, sampled or not
     shared: Arrays  # what `prepare` returned
     seed: int
+    fold: int = 0
 
 
-@dataclass(frozen=True)
-class Detections:
+class Detections(NamedTuple):
     """The best place for each pattern in each image."""
 
     scores: np.ndarray  # [images, patterns]; higher is surer
@@ -89,14 +74,13 @@ class Description:
 
 
 class Miner(ABC, Generic[MinerOptions]):
-    """Detectors are plain arrays whose first axis is the pattern; the other axes agree between categories.
+    """Detectors are plain arrays whose first axis is the pattern; the other axes agree between targets.
 
-    A category's candidates go through `mining.selection`, which adds their "threshold" and the "level" at
-    which their boxes are cut. A collection-wide miner returns its final patterns, best first, with their thresholds.
+    A target's candidates go through `mining.selection`, which adds their "threshold" and the "level" at which their
+    boxes are cut. A miner that needs no negatives returns its final patterns, best first, with their thresholds.
     """
 
     options_type: ClassVar[type[Options]] = Options
-    collection_wide: ClassVar[bool] = False
     placement: ClassVar[Placement] = "actors"
     focus_weight: ClassVar[float] = 0.7  # in a pattern's rank, against F1: of being in one place and of one look
 
@@ -104,18 +88,20 @@ class Miner(ABC, Generic[MinerOptions]):
         self.options = options
 
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        """Learn what all categories share, from a bounded sample of the whole collection."""
+        """Learn what all targets share, from a bounded sample of the whole collection."""
         return {}
 
-    def units(self, category: str | None) -> list[Unit]:
-        return [Unit(category)]
+    @property
+    def folds(self) -> int:
+        """How often `fit` is called for a target, each time with another `task.fold`."""
+        return 1
 
     @abstractmethod
     def fit(self, task: Task) -> Arrays:
-        """Candidate detectors; or, for one of several units, whatever `combine` needs."""
+        """Candidate detectors; or, for one of several folds, whatever `combine` needs."""
 
     def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
-        """A category's candidate detectors, from the results of its units in the order of `units`."""
+        """A target's candidate detectors, from the results of its folds in order."""
         return fitted[0]
 
     @abstractmethod
@@ -133,6 +119,11 @@ class Miner(ABC, Generic[MinerOptions]):
         )
         return Detections(scores, boxes)
 
+    def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
+        """Every place that reaches its pattern's threshold, by image and pattern, and that of `detect` first."""
+        levels = detectors.get("level", np.full(pattern_count(detectors), HALF_HEIGHT))
+        return map_instances(self.respond(shared, detectors, features), detectors["threshold"], levels)
+
     def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """[images, patterns]: what the locality check compares between images and crops, so it must survive a zoom."""
         return self.respond(shared, detectors, features).max(axis=(2, 3))
@@ -141,8 +132,10 @@ class Miner(ABC, Generic[MinerOptions]):
         """Of one pattern: `detector` holds its row of each array."""
         return Description()
 
-    def pixel_mask(self, shared: Arrays, detector: Arrays, network: "Network", pixels: np.ndarray) -> np.ndarray | None:
-        """Which of `pixels`, uint8 [side, side, 3], one pattern's best occurrence rests on: bool [side, side].
+    def pixel_mask(
+        self, shared: Arrays, detector: Arrays, network: Differentiable, pixels: np.ndarray
+    ) -> np.ndarray | None:
+        """Which of `pixels`, uint8 [height, width, 3], one pattern's best occurrence rests on: bool [height, width].
 
         `detector` is as in `describe`, and `network` is in float32. None if the method has only response maps.
         """

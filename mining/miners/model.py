@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mining.execution.batching import chunks
 from mining.features.maps import Features
+from mining.geometry.instances import Instances
 from mining.miners.base import Arrays, Detections, Miner, take
 
 PATTERNS_AT_ONCE = 1024  # bounds the memory of the response maps
@@ -19,41 +21,48 @@ class Model:
     miner: Miner[Any]
     shared: Arrays
     detectors: Arrays
-    categories: list[str | None]  # of each pattern; best first within a category
+    targets: list[str]  # the name of each pattern's; a target's patterns are together, best first
 
     def __len__(self) -> int:
-        return len(self.categories)
+        return len(self.targets)
 
     @property
     def thresholds(self) -> np.ndarray:
         return self.detectors.get("threshold", np.zeros(0, np.float32))
 
-    def patterns_of(self, categories: Iterable[str]) -> list[int]:
-        """The patterns of these categories, and the collection-wide ones."""
-        return [pattern for name in (None, *categories) for pattern in self._by_category.get(name, [])]
+    def patterns_of(self, targets: Iterable[str]) -> list[int]:
+        return [pattern for name in targets for pattern in self._by_target.get(name, [])]
 
     def subset(self, patterns: Sequence[int] | np.ndarray) -> "Model":
-        categories = [self.categories[pattern] for pattern in patterns]
-        return replace(self, detectors=take(self.detectors, patterns), categories=categories)
+        targets = [self.targets[pattern] for pattern in patterns]
+        return replace(self, detectors=take(self.detectors, patterns), targets=targets)
 
     def with_threshold(self, threshold: float) -> "Model":
         """At infinity `detect` spends no time on boxes, and at minus infinity it gives them all."""
         return replace(self, detectors=self.detectors | {"threshold": np.full(len(self), threshold, np.float32)})
 
     def detect(self, features: Features, patterns: np.ndarray | None = None) -> Detections:
-        """Scores and boxes of all patterns, or of those given."""
+        """The best score and box in each image, of all patterns or of those given."""
         patterns = np.arange(len(self)) if patterns is None else patterns
         scores = np.zeros((len(features), len(patterns)), np.float32)
         boxes = np.zeros((*scores.shape, 4), np.float32)
-        for start in range(0, len(patterns), PATTERNS_AT_ONCE):
-            part = slice(start, start + PATTERNS_AT_ONCE)
-            found = self.miner.detect(self.shared, take(self.detectors, patterns[part]), features)
-            scores[:, part], boxes[:, part] = found.scores, found.boxes
+        for part in chunks(np.arange(len(patterns)), PATTERNS_AT_ONCE):
+            scores[:, part], boxes[:, part] = self.miner.detect(
+                self.shared, take(self.detectors, patterns[part]), features
+            )
         return Detections(scores, boxes)
 
+    def instances(self, features: Features, patterns: np.ndarray) -> Instances:
+        """Every place where these patterns occur. Those of one pattern in one image are together, best first."""
+        parts = []
+        for part in chunks(patterns, PATTERNS_AT_ONCE):
+            found = self.miner.instances(self.shared, take(self.detectors, part), features)
+            parts.append(found._replace(pattern=part[found.pattern]))
+        return Instances.joined(parts)
+
     @cached_property
-    def _by_category(self) -> dict[str | None, list[int]]:
+    def _by_target(self) -> dict[str, list[int]]:
         patterns = defaultdict(list)
-        for pattern, category in enumerate(self.categories):
-            patterns[category].append(pattern)
+        for pattern, target in enumerate(self.targets):
+            patterns[target].append(pattern)
         return dict(patterns)

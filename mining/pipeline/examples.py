@@ -4,20 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mining.catalog.schema import EXAMPLES, HEAT
+from mining.catalog.schema import EXAMPLES
 
 EXAMPLES_A_ROLE = 6
 _BY_SCORE = [("score", "descending"), ("image_id", "ascending")]
 _AT_RANDOM = [("image_id", "ascending")]  # ids are hashes; patterns so share pictures, and a report decodes fewer
-
-
-def heat_maps(maps: np.ndarray) -> pa.Array:
-    """[maps, rows, columns] of responses, as 0 at each map's median up to 255 at its peak."""
-    _, rows, columns = maps.shape
-    floors, peaks = np.median(maps, axis=(1, 2), keepdims=True), maps.max(axis=(1, 2), keepdims=True)
-    levels = np.nan_to_num(np.clip((maps - floors) / np.maximum(peaks - floors, 1e-12), 0, 1))
-    cells = pa.array(np.round(255 * levels).astype(np.uint8).ravel())
-    return pa.FixedSizeListArray.from_arrays(pa.FixedSizeListArray.from_arrays(cells, columns), rows).cast(HEAT)
 
 
 def choose_examples(occurrences: pa.Table) -> pa.Table:

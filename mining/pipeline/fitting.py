@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from mining.errors import Failure
+from mining.errors import Failure, Outage
 from mining.execution.engine import Runner
-from mining.features.maps import Derived, Features
+from mining.features.maps import FeatureSet
 from mining.io.digests import digest, seed_for
-from mining.miners.base import Arrays, Miner, Sample, Task, Unit, concatenate, pattern_count
+from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
-from mining.pipeline.embedding import Samples
-from mining.pipeline.resuming import Checkpoints, Piece, arrays_digest
+from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
+from mining.pipeline.sampling import Samples
 from mining.selection import Selection, select
+from mining.settings import Settings
+from mining.targets import Target
 
 _loading = threading.Lock()
 
@@ -26,135 +28,152 @@ _loading = threading.Lock()
 class Fitted:
     model: Model
     findings: list[dict[str, Any]]  # for each pattern, what the fit images showed: columns of the patterns table
-    failures: dict[str | None, Failure]  # by category
-    all_failed: bool
+    targets: list[Target]  # those that were fitted, even if they have no pattern
+    failures: dict[str, Failure]  # by target
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same detectors."""
+        model, options = self.model, self.model.miner.options.model_dump(mode="json")
+        return digest(
+            options, arrays_digest(model.shared), arrays_digest(model.detectors), model.targets, self.findings
+        )
 
 
 @dataclass(frozen=True)
-class _Part(Sample):
-    """Takes its features from the whole sample, which a worker loads once for all categories."""
+class _Negatives(Sample):
+    """A target's share of the reference, whose features a worker loads once for all targets."""
 
-    whole: Sample
+    reference: Sample
     images: list[int]
 
     @staticmethod
-    def of(whole: Sample, images: list[int]) -> "_Part":
-        some = whole.subset(images)
-        return _Part(some.files, some.categories, some.embedder, whole, images)
+    def of(reference: Sample, images: list[int]) -> "_Negatives":
+        some = reference.subset(images)
+        return _Negatives(some.files, some.categories, some.embedder, reference, images)
 
     @cached_property
-    def features(self) -> Features:
-        return self._all[self.images]
+    def features(self) -> FeatureSet:
+        with _loading:
+            return self.reference.features[self.images]
 
     def subset(self, images: Iterable[int]) -> Sample:
-        return _Part.of(self.whole, [self.images[image] for image in images])
-
-    def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> tuple[Derived, list[int]]:
-        return self._all.derived(derive, shared), self.images
-
-    @property
-    def _all(self) -> Features:
-        with _loading:
-            return self.whole.features
+        return _Negatives.of(self.reference, [self.images[image] for image in images])
 
 
 @dataclass(frozen=True)
-class _Job:
-    unit: Unit
-    own: Sample
+class _Unit:
+    """One call's work: a target, or one of its folds."""
+
+    target: str
+    positives: Sample
+    negatives: list[int]  # indices into the reference
     share: float
-    parts: Sequence[Arrays] = ()  # the results of the category's units, if it has several
+    fold: int = 0
+    fitted_folds: Sequence[Arrays] = ()
 
 
 @dataclass(frozen=True)
-class _Bench:
+class _Fitter:
     """What all units of one method have in common. It goes to each worker once."""
 
     method: str
     miner: Miner[Any]
     shared: Arrays
     reference: Sample
-    seed: int
+    settings: Settings
     checkpoints: Checkpoints
-    _latest: dict[str | None, Sample] = field(default_factory=dict)
+    _latest: dict[str, Sample] = field(default_factory=dict)
 
-    def fit_unit(self, job: _Job) -> Arrays:
-        """A category's units start one after another, and share its features."""
-        own = self._latest.get(job.unit.category) or replace(job.own)
+    def fit_fold(self, unit: _Unit) -> Arrays:
+        """A target's folds start one after another, and share its features."""
+        positives = self._latest.get(unit.target) or replace(unit.positives)
         self._latest.clear()
-        self._latest[job.unit.category] = own
-        return self._resumed("unit", job, lambda: (self.miner.fit(self._task(job, own)), None))[0]
+        self._latest[unit.target] = positives
+        return self._resumed("fold", unit, lambda: (self.miner.fit(self._task(unit, positives)), None))[0]
 
-    def finish(self, job: _Job) -> Selection:
-        return Selection(*self._resumed("category", job, partial(self._select, job)))
+    def finish(self, unit: _Unit) -> Selection:
+        return Selection(*self._resumed("target", unit, partial(self._select, unit)))
 
-    def _select(self, job: _Job) -> Piece:
-        task = self._task(job, replace(job.own))  # a fresh sample, whose features are freed with the task
-        candidates = self.miner.combine(task, list(job.parts) or [self.miner.fit(task)])
-        if self.miner.collection_wide:
+    def _select(self, unit: _Unit) -> Result:
+        task = self._task(unit, replace(unit.positives))  # a fresh sample, whose features are freed with the task
+        candidates = self.miner.combine(task, list(unit.fitted_folds) or [self.miner.fit(task)])
+        if not unit.negatives:  # there is nothing to choose by
             return candidates, [{} for _ in range(pattern_count(candidates))]
         chosen = select(self.miner, task, candidates)
         return chosen.detectors, chosen.findings
 
-    def _task(self, job: _Job, own: Sample) -> Task:
-        unit = job.unit
-        outside = [
-            image
-            for image, categories in enumerate(self.reference.categories)
-            if unit.category is not None and unit.category not in categories
-        ]
-        reference = _Part.of(self.reference, outside)
-        seed = seed_for(self.seed, self.method, unit.category, unit.fold)
-        return Task(unit, own, reference, job.share, self.shared, seed)
+    def _task(self, unit: _Unit, positives: Sample) -> Task:
+        negatives = _Negatives.of(self.reference, unit.negatives)
+        seed = seed_for(self.settings.seed, self.method, unit.target, unit.fold)
+        return Task(unit.target, positives, negatives, unit.share, self.shared, seed, unit.fold)
 
-    def _resumed(self, step: str, job: _Job, make: Callable[[], Piece]) -> Piece:
-        return self.checkpoints.also_from(step, job.unit.category, job.unit.fold, job.share, _key(job.own)).piece(make)
+    def _resumed(self, step: str, unit: _Unit, make: Callable[[], Result]) -> Result:
+        inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives)
+        return self.checkpoints.also_from(step, *inputs).load_or_make(make)
 
 
 def fit(
-    method: str, miner: Miner[Any], samples: Samples, seed: int, checkpoints: Checkpoints, runner: Runner
+    method: str,
+    miner: Miner[Any],
+    targets: Sequence[Target],
+    samples: Samples,
+    settings: Settings,
+    checkpoints: Checkpoints,
+    runner: Runner,
 ) -> Fitted:
-    own: dict[Any, Sample] = {None: samples.collection} if miner.collection_wide else dict(samples.by_category)
-    checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), seed)
-    prepare = partial(_prepare, miner, seed_for(seed, method), checkpoints)
-    [shared] = runner.map(f"prepare {method}", prepare, [samples.collection], miner.placement, "samples")
-    checkpoints = checkpoints.also_from(arrays_digest(shared), _key(samples.reference))
-    bench = _Bench(method, miner, shared, replace(samples.reference), seed, checkpoints)
+    """The detectors of all targets. One that fails does not cost the others theirs."""
+    checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), settings.model_dump_json())
+    prepare = partial(_prepare, miner, seed_for(settings.seed, method), checkpoints)
+    [shared] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], miner.placement, "samples")
+    reference = samples.sample(samples.rows.reference)
+    checkpoints = checkpoints.also_from(arrays_digest(shared), _key(reference))
+    fitter = _Fitter(method, miner, shared, reference, settings, checkpoints)
+    units = [_unit(target, samples) for target in targets]
 
-    def job(unit: Unit, parts: Sequence[Arrays] = ()) -> _Job:
-        return _Job(unit, own[unit.category], 1.0 if unit.category is None else samples.shares[unit.category], parts)
-
-    # A category of one unit is fitted where it is finished, which saves loading its features twice.
-    split = [job(unit) for name in own if len(units := miner.units(name)) > 1 for unit in units]
-    results = runner.map(f"fit {method}", partial(_attempt, bench.fit_unit), split, miner.placement, if_lost=Failure.of)
-    parts, failures = defaultdict(list), {}
-    for done, result in zip(split, results, strict=True):
+    # Without folds a target is fitted where it is finished, which saves loading its features twice.
+    folds = [replace(unit, fold=fold) for unit in units for fold in range(miner.folds) if miner.folds > 1]
+    results = runner.map(
+        f"fit {method}", partial(_attempt, fitter.fit_fold), folds, miner.placement, if_lost=Failure.of
+    )
+    fitted_folds, failures = defaultdict(list), {}
+    for unit, result in zip(folds, results, strict=True):
         if isinstance(result, Failure):
-            failures[done.unit.category] = result
+            failures[unit.target] = result
         else:
-            parts[done.unit.category].append(result)
+            fitted_folds[unit.target].append(result)
 
-    title = f"{'combine' if split else 'fit'} {method}"
-    jobs = [job(Unit(name), parts[name]) for name in own if name not in failures]
-    results = runner.map(title, partial(_attempt, bench.finish), jobs, "actors", "categories", Failure.of)
-    outcomes = {done.unit.category: result for done, result in zip(jobs, results, strict=True)}
+    title = f"{'combine' if folds else 'fit'} {method}"
+    units = [replace(unit, fitted_folds=fitted_folds[unit.target]) for unit in units if unit.target not in failures]
+    results = runner.map(title, partial(_attempt, fitter.finish), units, "actors", "categories", Failure.of)
+    outcomes = {unit.target: result for unit, result in zip(units, results, strict=True)}
     failures |= {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Failure)}
     chosen = {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, Failure)}
 
-    categories = [name for name, selection in chosen.items() for _ in selection.findings]
-    model = Model(miner, shared, concatenate([selection.detectors for selection in chosen.values()]), categories)
+    owners = [name for name, selection in chosen.items() for _ in selection.findings]
+    model = Model(miner, shared, concatenate([selection.detectors for selection in chosen.values()]), owners)
     findings = [finding for selection in chosen.values() for finding in selection.findings]
-    return Fitted(model, findings, failures, all_failed=not chosen)
+    return Fitted(model, findings, [target for target in targets if target.name in chosen], failures)
+
+
+def _unit(target: Target, samples: Samples) -> _Unit:
+    negatives = np.flatnonzero(target.is_negative(samples.rows.reference)).tolist()
+    return _Unit(
+        target.name, samples.sample(samples.rows.positives[target.name]), negatives, samples.shares[target.name]
+    )
 
 
 def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> Arrays:
-    return checkpoints.also_from("prepare", _key(sample)).piece(lambda: (miner.prepare(replace(sample), seed), None))[0]
+    prepared = checkpoints.also_from("prepare", _key(sample))
+    return prepared.load_or_make(lambda: (miner.prepare(replace(sample), seed), None))[0]
 
 
-def _attempt(step: Callable[[_Job], Any], job: _Job) -> Any:
-    """The step's result or a `Failure`: one category must not cost the others theirs."""
+def _attempt(step: Callable[[_Unit], Any], unit: _Unit) -> Any:
+    """The step's result or a `Failure`. An outage is no fault of the target, and stops the job."""
     try:
-        return step(job)
+        return step(unit)
+    except Outage:
+        raise
     except Exception as error:
         return Failure.of(error)
 

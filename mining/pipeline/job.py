@@ -1,10 +1,16 @@
-"""The main job: list, embed, fit, scan, score, publish."""
+"""The main job: sample, fit, scan, score, publish. All methods share every pass over the images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
+import numpy as np
+import pyarrow.compute as pc
 from upath import UPath
 
-from mining.catalog.publish import publish, staging_folder
+from mining.catalog.publish import publish, resume_folder, staging_folder
+from mining.detection.preflight import preflight
 from mining.errors import Failure
 from mining.execution.engine import Runner
 from mining.execution.stopwatch import Stopwatch
@@ -12,71 +18,126 @@ from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
 from mining.io.digests import digest
-from mining.io.storage import remove_folder
-from mining.miners import create_miner
-from mining.pipeline.counting import counted_images
-from mining.pipeline.embedding import embed_samples
-from mining.pipeline.fitting import fit
-from mining.pipeline.listing import Listing
-from mining.pipeline.preflight import preflight
+from mining.io.storage import remove_folder, write_whole
+from mining.miners import LABEL_FREE, create_miner
+from mining.miners.base import Miner
+from mining.pipeline.fitting import Fitted, fit
 from mining.pipeline.recording import Record
 from mining.pipeline.resuming import Checkpoints
+from mining.pipeline.sampling import Samples, draw_samples, minable
 from mining.pipeline.scanning import scan
 from mining.pipeline.scoring import score
 from mining.settings import Settings
+from mining.targets import Population, Target, category_targets, collection_target
+from mining.targets.target import category_of
+from mining.validation.evidence import HeldOut
+from mining.validation.families import find_families, held_out_side
 
 
-def run_job(
-    listing: Listing, out: UPath, methods: Sequence[str], settings: Settings, runner: Runner, watch: Stopwatch
-) -> tuple[list[str], dict[tuple[str, str | None], Failure]]:
-    """Publish one run a method. Gives their ids, and what failed. The methods share every pass over the images."""
-    miners = {method: create_miner(method, settings.methods.get(method)) for method in methods}
-    by_category = not all(miner.collection_wide for miner in miners.values())
-    if by_category:
-        listing.check_comparable()
-    with staging_folder(out) as staging:
-        job = listing.collection.source, listing.against, listing.categories, methods, settings.model_dump_json()
-        kept = staging.with_name(f"resume-{digest(job)}")
-        if kept.exists():
-            runner.progress.note("Resuming: what this job finished earlier is used, where its images are unchanged.")
-        embedder = Embedder(Backbone.resolve(settings.backbone), FeatureCache.from_environment())
-        embedder, runner = preflight(listing.sources, embedder, staging, kept / "features", runner)
-        watch.lap("load")
-        tuned = None
-        if settings.finetune:
-            from mining.pipeline.finetuning import finetune  # seconds of imports that other jobs do without
+@dataclass
+class Job:
+    population: Population
+    out: UPath
+    methods: Sequence[str]
+    settings: Settings
+    runner: Runner
+    watch: Stopwatch
+    _tuned_files: list[UPath] = field(default_factory=list)
 
-            tuned = finetune(listing, settings, settings.finetune, embedder, staging / "tuned", runner)
-            embedder = tuned.embedder
-            watch.lap("fine-tune")
-        samples = embed_samples(listing, settings.sample, embedder, runner, by_category)
-        watch.lap("embed")
+    def run(self) -> tuple[list[str], dict[tuple[str, str | None], Failure]]:
+        """Publish one run a method. Gives their ids, and what failed, by method and category."""
+        targets = {method: self._targets_of(method) for method in self._miners}
+        with staging_folder(self.out) as staging:
+            embedder = self._load_backbone(staging)
+            samples = self._sample(targets, embedder, staging)
+            checkpoints = Checkpoints.in_folder(self._resume_folder, samples.embedder.features_key)
+            attempts = {method: self._fit(method, targets[method], samples, checkpoints) for method in targets}
+            failures = {(m, category_of(name)): why for m in attempts for name, why in attempts[m].failures.items()}
+            if not (fitted := {method: attempt for method, attempt in attempts.items() if attempt.targets}):
+                return [], failures
+            record = self._scan(samples, fitted, staging, checkpoints)
+            run_ids = [self._publish(m, fitted[m], targets[m], samples, record, staging) for m in fitted]
+            if not failures:
+                remove_folder(self._resume_folder)
+        return run_ids, failures
 
-        fitted, checkpoints = {}, Checkpoints.open(kept, embedder.features_key)
-        for method, miner in miners.items():
-            fitted[method] = fit(method, miner, samples, settings.seed, checkpoints, runner)
-            watch.lap("fit", method)
-        failures = {(method, name): why for method in fitted for name, why in fitted[method].failures.items()}
+    @cached_property
+    def _miners(self) -> dict[str, Miner[Any]]:
+        return {method: create_miner(method, self.settings.methods.get(method)) for method in self.methods}
 
-        models = {method: result.model for method, result in fitted.items() if not result.all_failed}
-        if not models:
-            return [], failures
-        scanned = scan(listing, models, settings.sample.panel, embedder, staging / "hits", checkpoints, runner)
-        record = Record(listing, scanned, counted_images(listing, scanned), settings, embedder.backbone)
+    @cached_property
+    def _categories(self) -> list[Target]:
+        return category_targets(self.population)
+
+    @cached_property
+    def _resume_folder(self) -> UPath:
+        asked = self.population.collection.source, self.population.against, self.population.categories
+        return resume_folder(self.out, digest(asked, self.methods, self.settings.model_dump_json()))
+
+    def _targets_of(self, method: str) -> list[Target]:
+        return [collection_target(self.population)] if method in LABEL_FREE else self._categories
+
+    def _load_backbone(self, staging: UPath) -> Embedder:
+        if self._resume_folder.exists():
+            self.runner.progress.note(
+                "Resuming: what this job finished earlier is used, where its images are unchanged."
+            )
+        embedder = Embedder(Backbone.resolve(self.settings.backbone), FeatureCache.from_environment())
+        spare_cache = self._resume_folder / "features"
+        embedder, self.runner = preflight(self.population.sources, embedder, staging, spare_cache, self.runner)
+        self.watch.lap("load")
+        return embedder
+
+    def _sample(self, targets: Mapping[str, Sequence[Target]], embedder: Embedder, staging: UPath) -> Samples:
+        """The samples of all targets, through the fine-tuned backbone if there is to be one."""
+        wanted = {target.name: target for each in targets.values() for target in each}
+        if (recipe := self.settings.finetune) is None:
+            samples = draw_samples(self.population, list(wanted.values()), self.settings.sample, embedder, self.runner)
+        else:
+            from mining.finetuning.tuning import trunk_of  # seconds of imports that other jobs do without
+            from mining.pipeline.finetuning import finetune
+
+            trunk = trunk_of(embedder, recipe)
+            wanted |= {target.name: target for target in self._categories}
+            samples = draw_samples(self.population, list(wanted.values()), self.settings.sample, embedder, self.runner)
+            classes = minable(self._categories, samples)
+            tuned = finetune(trunk, classes, samples, recipe, self.settings.seed, staging / "tuned", self.runner)
+            self._tuned_files = tuned.files
+            self.watch.lap("fine-tune")
+            samples = samples.with_embedder(tuned.embedder, self.runner)
+        self.watch.lap("embed")
+        return samples
+
+    def _fit(self, method: str, targets: Sequence[Target], samples: Samples, checkpoints: Checkpoints) -> Fitted:
+        miner, enough = self._miners[method], minable(targets, samples)
+        fitted = fit(method, miner, enough, samples, self.settings, checkpoints, self.runner)
+        self.watch.lap("fit", method)
+        return fitted
+
+    def _scan(self, samples: Samples, fitted: Mapping[str, Fitted], staging: UPath, checkpoints: Checkpoints) -> Record:
+        """Scan all images. Only then are all copies known, and with them which images are evidence."""
+        population, embedder = self.population, samples.embedder
+        scanned = scan(samples, fitted, self.settings.sample.panel, staging / "hits", checkpoints, self.runner)
+        copies = samples.copies.extended(population, scanned.facts_by_row(), embedder, self.runner)
+        families = find_families(population, copies.pairs)
+        is_held_out = held_out_side(population, families, np.isin(np.arange(len(population)), samples.rows.union()))
+        readable = pc.equal(scanned.facts["status"], "ok").to_numpy()
+        held_out = HeldOut.of(population, families, is_held_out, scanned.in_panel, readable)
         embedder.cache.trim()
-        watch.lap("scan")
+        self.watch.lap("scan")
+        return Record(population, scanned, copies, held_out, self.settings, embedder.backbone)
 
-        run_ids = {method: record.run_id(method, fitted[method]) for method in models}
-        for method, run_id in run_ids.items():
-            folder = staging / run_id
-            scored = score(run_id, method, fitted[method], listing, scanned, record.counted, folder, runner)
-            watch.lap("score", method)
-            notes = {} if miners[method].collection_wide else samples.left_out | scored.too_few
-            notes |= {str(name): f"failed: {why.reason}" for name, why in fitted[method].failures.items()}
-            record.write(folder, method, fitted[method], scored.patterns, notes, watch.seconds(method))
-            if tuned:
-                tuned.copy_to(folder)
-            publish(folder, out, run_id)
-        if not failures:
-            remove_folder(kept)
-    return list(run_ids.values()), failures
+    def _publish(
+        self, method: str, fitted: Fitted, asked: Sequence[Target], samples: Samples, record: Record, staging: UPath
+    ) -> str:
+        run_id = record.run_id(method, fitted, asked)
+        folder, hit_files = staging / run_id, record.scan.hit_files[method]
+        scored = score(run_id, method, fitted, self.population, hit_files, record.held_out, folder, self.runner)
+        self.watch.lap("score", method)
+        notes = {target.name: samples.left_out[target.name] for target in asked if target.name in samples.left_out}
+        notes |= scored.too_few | {name: f"failed: {why.reason}" for name, why in fitted.failures.items()}
+        record.write(folder, method, fitted, asked, scored.patterns, notes, self.watch.seconds(method))
+        for file in self._tuned_files:
+            write_whole(folder / file.name, file.read_bytes())
+        publish(folder, self.out, run_id)
+        return run_id

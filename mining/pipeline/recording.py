@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -15,42 +16,46 @@ from mining.catalog.models import save_model
 from mining.features.backbone import Backbone
 from mining.io.digests import digest
 from mining.io.storage import write_table
-from mining.miners.model import Model
+from mining.pipeline.copies import Copies
 from mining.pipeline.fitting import Fitted
-from mining.pipeline.listing import Listing
 from mining.pipeline.scanning import Scan
 from mining.settings import Settings
+from mining.targets import Population, Target
+from mining.validation.evidence import HeldOut
 
 _PACKAGES = ("fieldmark", "torch", "timm", "scikit-learn", "numpy", "pillow")
-_IDENTIFYING_COLUMNS = ("image_id", "categories", "split", "group", "content_hash")
 
 
 @dataclass(frozen=True)
 class Record:
     """What the runs of one job have in common."""
 
-    listing: Listing
+    population: Population
     scan: Scan
-    counted: np.ndarray
+    copies: Copies
+    held_out: HeldOut
     settings: Settings
     backbone: Backbone
 
-    def run_id(self, method: str, fitted: Fitted) -> str:
-        settings = self._settings_of(method, fitted.model).model_dump(exclude={"backbone"})
-        asked = self.listing.against, self._categories(fitted)
-        return digest(self._images_digest, method, settings, asked, self.backbone.identity, version("fieldmark"))
+    def run_id(self, method: str, fitted: Fitted, asked: Sequence[Target]) -> str:
+        """From what was asked and from what was found, so that another result never passes for a stored one."""
+        settings = self._settings_of(method, fitted).model_dump(exclude={"backbone"})
+        question = method, settings, self.population.against, _categories(asked, fitted), self.backbone.identity
+        answer = fitted.digest, [file.digest for file in self.scan.hit_files[method]], self.copies.differences
+        return digest(self._images_digest, question, answer, version("fieldmark"))
 
     def write(
         self,
         folder: UPath,
         method: str,
         fitted: Fitted,
+        asked: Sequence[Target],
         patterns: pa.Table,
         notes: dict[str, str],
         seconds: dict[str, float],
     ) -> None:
-        run_id, collection, other = self.run_id(method, fitted), self.listing.collection, self.listing.other
-        model = fitted.model
+        """All files of the run that the scorer has not written. The folder is named after the run."""
+        run_id, collection, other = folder.name, self.population.collection, self.population.other
         run = {
             "run_id": run_id,
             "source": collection.source,
@@ -58,42 +63,54 @@ class Record:
             "format": collection.format,
             "category_ids": json.dumps(collection.category_ids),
             "method": method,
-            "categories": [] if model.miner.collection_wide else self._categories(fitted),
-            "reference": self.listing.against,
+            "categories": _categories(asked, fitted),
+            "reference": self.population.against,
             "reference_root": other.root if other else None,
-            "settings": self._settings_of(method, model).model_dump_json(),
+            "settings": self._settings_of(method, fitted).model_dump_json(),
             "backbone": self.settings.backbone.name,
             "weights_digest": self.backbone.weights_digest,
             "versions": json.dumps({package: version(package) for package in _PACKAGES}),
             "seconds": json.dumps(seconds),
-            "category_notes": json.dumps(notes),
+            "category_notes": json.dumps({name or "the collection": note for name, note in notes.items()}),
+            "view_plan": self.backbone.plan.model_dump_json(),
         }
-        images = self._images.append_column("run_id", pa.repeat(run_id, len(self._images)))
-        for column in schema.IMAGES:
-            if column.name not in images.column_names:
-                images = images.append_column(column, pa.nulls(len(images), column.type))
         write_table(folder / schema.RUN_FILE, pa.Table.from_pylist([run], schema.RUNS))
-        write_table(folder / schema.IMAGES_FILE, images.select(schema.IMAGES.names).cast(schema.IMAGES))
+        for file, table, columns in (
+            (schema.IMAGES_FILE, self._images, schema.IMAGES),
+            (schema.COPIES_FILE, self._copies, schema.COPIES),
+        ):
+            write_table(folder / file, table.add_column(0, "run_id", pa.repeat(run_id, len(table))).cast(columns))
         write_table(folder / schema.PATTERNS_FILE, patterns)
-        save_model(model, folder)
+        save_model(fitted.model, folder)
 
-    def _categories(self, fitted: Fitted) -> list[str]:
-        """Without those that failed, so that the run that mends them is another one."""
-        return [name for name in self.listing.categories if name not in fitted.failures]
-
-    def _settings_of(self, method: str, model: Model) -> Settings:
+    def _settings_of(self, method: str, fitted: Fitted) -> Settings:
         """With the method's defaults spelt out, so that the run means the same if they change."""
-        return self.settings.model_copy(update={"methods": {method: model.miner.options.model_dump(mode="json")}})
+        options = fitted.model.miner.options.model_dump(mode="json")
+        return self.settings.model_copy(update={"methods": {method: options}})
 
     @cached_property
     def _images(self) -> pa.Table:
-        tables = self.listing.images, self.scan.facts
+        tables, held_out = (self.population.images, self.scan.facts), self.held_out
         columns = {name: table[name] for table in tables for name in table.column_names}
-        return pa.table(columns | {"in_panel": self.scan.in_panel, "counted": self.counted})
+        split = np.where(held_out.is_held_out, "held_out", "fit")
+        columns |= {"split": split, "in_panel": held_out.in_panel, "counted": held_out.counted}
+        return pa.table(columns).select(schema.IMAGES.names[1:])
+
+    @cached_property
+    def _copies(self) -> pa.Table:
+        first, second = (self._images.select(["image_id", "split"]).take(rows) for rows in self.copies.pairs.T)
+        differences = pa.array(self.copies.differences, pa.string())
+        columns = first["image_id"], second["image_id"], differences, first["split"], second["split"]
+        return pa.table(list(columns), names=schema.COPIES.names[1:])
 
     @cached_property
     def _images_digest(self) -> str:
         running = hashlib.blake2b()
-        for batch in self._images.select(_IDENTIFYING_COLUMNS).combine_chunks().to_batches(max_chunksize=65_536):
+        for batch in self._images.combine_chunks().to_batches(max_chunksize=65_536):
             running.update(json.dumps(batch.to_pydict()).encode())
         return running.hexdigest()
+
+
+def _categories(asked: Sequence[Target], fitted: Fitted) -> list[str]:
+    """Without those that failed, so that they do not hide an earlier run's patterns."""
+    return [target.name for target in asked if target.name and target.name not in fitted.failures]

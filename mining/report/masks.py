@@ -9,14 +9,15 @@ import numpy as np
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import Pictures, Row
+from mining.catalog.run_settings import stored_view_plan
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.execution.engine import Runner
 from mining.execution.progress import Progress
-from mining.settings import BackboneSettings
+from mining.features.views import ViewPlan
 
 if TYPE_CHECKING:
-    from mining.features.network import Network
+    from mining.miners.base import Differentiable
     from mining.miners.model import Model
 
 
@@ -27,14 +28,14 @@ def has_masks(pattern: Row) -> bool:
 def pixel_masks(
     catalog: Catalog, pictures: Pictures, wanted: Sequence[tuple[Row, Row]], progress: Progress
 ) -> dict[tuple[str, str], np.ndarray]:
-    """For pairs of a pattern and an image, boolean squares by their two ids. Those that cannot be made are left out."""
+    """For pairs of a pattern and an image, boolean pictures by their two ids, where they can be made."""
     masks: dict[tuple[str, str], np.ndarray] = {}
     for run in catalog.all_runs:
         if pairs := [pair for pair in wanted if pair[0]["run_id"] == run.run_id and has_masks(pair[0])]:
             from mining.catalog.models import load_model, load_network  # imports torch
 
             try:
-                work = partial(_mask, load_model(run), load_network(run), run.settings.backbone, pictures)
+                work = partial(_mask, load_model(run), load_network(run), stored_view_plan(run.row), pictures)
             except InputError as error:
                 progress.note(f"Drawing no gradient masks. {error}")
                 continue
@@ -45,14 +46,13 @@ def pixel_masks(
 
 
 def _mask(
-    model: "Model", network: "Network", backbone: BackboneSettings, pictures: Pictures, pair: tuple[Row, Row]
+    model: "Model", network: "Differentiable", plan: ViewPlan, pictures: Pictures, pair: tuple[Row, Row]
 ) -> np.ndarray | None:
-    from mining.features.embedder import View, render
     from mining.miners.base import take
 
     pattern, image = pair
     try:
-        pixels = render(pictures.find(image)[1], View(), backbone)[0]
+        pixels = plan.render(pictures.find(image)[1])[0]
     except UnreadableImage:
         return None
     return model.miner.pixel_mask(model.shared, take(model.detectors, pattern["detector"]), network, pixels)

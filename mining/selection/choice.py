@@ -43,6 +43,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
     reasons = [shortcuts.reason(*evidence.occurrences(pattern)) for pattern in kept]
     findings = [
         {"locality": localities[pattern], "likely_shortcut": reason is not None, "shortcut_reason": reason}
+        | ({"role": "mark" if evidence.is_crisp[pattern] else "background"} if reason else {})
         for pattern, reason in zip(kept, reasons, strict=True)
     ]
     return Selection(take(detectors | {"threshold": evidence.thresholds, "level": evidence.levels}, kept), findings)

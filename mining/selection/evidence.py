@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mining.execution.batching import BATCH, chunks
-from mining.features.maps import Features
+from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
-from mining.geometry.boxes import CRISP, area, centres, peak_boxes
+from mining.geometry.boxes import area, centres
+from mining.geometry.regions import CRISP, peak_boxes
 from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
 from mining.validation.thresholds import best_thresholds
 
@@ -50,7 +50,7 @@ class Evidence:
 
 
 def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_scores: np.ndarray | None) -> Evidence:
-    maps = miner.respond(task.shared, detectors, task.own.features[:_IMAGES_FOR_MAPS])
+    maps = _maps(miner, task, detectors)
     levels = _levels(maps, _TIGHT)
     own = _detect(miner, task, detectors | {"level": levels}, task.own.features)
     if unseen_scores is None:
@@ -60,7 +60,7 @@ def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_sco
         scores, reference = np.split(unseen_scores.T, [len(task.own)])
     thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
     occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
-    focus = (peak_focus(maps) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
+    focus = (np.stack([peak_focus(each) for each in maps]) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
     sameness = _sameness(task.own.features, own.boxes, scores >= thresholds)
     evidence = Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, sameness, focus)
     if evidence.is_crisp.any():
@@ -77,32 +77,38 @@ def recut(
 ) -> np.ndarray:
     """Cut these patterns' boxes at another level, in place, and say which of them grew."""
     chosen, before = take(detectors, patterns), evidence.boxes[:, patterns]
-    levels = _levels(miner.respond(task.shared, chosen, task.own.features[:_IMAGES_FOR_MAPS]), level)
+    levels = _levels(_maps(miner, task, chosen), level)
     evidence.levels[patterns] = levels
     evidence.boxes[:, patterns] = _detect(miner, task, chosen | {"level": levels}, task.own.features).boxes
     return patterns[area(evidence.boxes[:, patterns]).sum(axis=0) > area(before).sum(axis=0)]
 
 
-def _sameness(features: Features, boxes: np.ndarray, occurs: np.ndarray) -> np.ndarray:
+def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray) -> np.ndarray:
     """For each pattern, the median cosine between the cells at the centres of its occurrences."""
-    rows, columns = features.maps.shape[1:3]
-    column, row = (centres(boxes) * (columns, rows)).astype(int).T
-    cells = features.maps[np.arange(len(features)), row, column] - mean_token(features.maps[:_IMAGES_FOR_MAPS])
+    grids = features.grids
+    places = ((centres(own) * grid.shape[1::-1]).astype(int).T for grid, own in zip(grids, boxes, strict=True))
+    at_centres = [grid[row, column] for grid, (column, row) in zip(grids, places, strict=True)]
+    cells = np.stack(at_centres, axis=1) - mean_token(grids[:_IMAGES_FOR_MAPS])
     cells /= np.maximum(np.linalg.norm(cells, axis=2, keepdims=True), 1e-6)
     found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
     pairs = ((each @ each.T)[np.triu_indices(len(each), 1)] for each in found)
     return np.array([np.median(cosines) if len(cosines) > 1 else 0 for cosines in pairs])
 
 
-def _levels(maps: np.ndarray, lowest: float) -> np.ndarray:
+def _maps(miner: Miner[Any], task: Task, detectors: Arrays) -> list[np.ndarray]:
+    """For the first positives, each one's [patterns, rows, columns]."""
+    return task.own.features[:_IMAGES_FOR_MAPS].each(lambda batch: miner.respond(task.shared, detectors, batch))
+
+
+def _levels(maps: list[np.ndarray], lowest: float) -> np.ndarray:
     """A pattern that covers much of the image is cut higher, down to its core."""
-    best = np.argsort(-maps.max(axis=(2, 3)), axis=0, kind="stable")[: (len(maps) + 1) // 2]
-    maps = np.take_along_axis(maps, best[..., None, None], axis=0)
-    levels, wide = np.zeros(maps.shape[1], np.float32), np.arange(maps.shape[1])
+    peaks = np.stack([each.max(axis=(1, 2)) for each in maps])
+    best = np.argsort(-peaks, axis=0, kind="stable")[: (len(maps) + 1) // 2]
+    levels, wide = np.zeros(peaks.shape[1], np.float32), np.arange(peaks.shape[1])
     for level in np.arange(lowest, 1, _LEVEL_STEP).tolist():
         levels[wide] = level
-        areas = area(peak_boxes(maps[:, wide].reshape(-1, *maps.shape[2:]), level)).reshape(len(maps), -1)
-        wide = wide[np.median(areas, axis=0) > _WANTED_AREA]
+        areas = np.stack([area(peak_boxes(each[wide], level)) for each in maps])
+        wide = wide[np.median(np.take_along_axis(areas, best[:, wide], axis=0), axis=0) > _WANTED_AREA]
     return levels
 
 
@@ -118,7 +124,5 @@ def peak_focus(maps: np.ndarray) -> np.ndarray:
     return (peak - rival) / np.maximum(peak - floor, 1e-12)
 
 
-def _detect(miner: Miner[Any], task: Task, detectors: Arrays, features: Features) -> Detections:
-    """In batches, which bounds the memory of the response maps."""
-    parts = [miner.detect(task.shared, detectors, batch) for batch in chunks(features, 4 * BATCH)]
-    return Detections(np.concatenate([part.scores for part in parts]), np.concatenate([part.boxes for part in parts]))
+def _detect(miner: Miner[Any], task: Task, detectors: Arrays, features: FeatureSet) -> Detections:
+    return Detections(*features.collect(lambda batch: miner.detect(task.shared, detectors, batch)))

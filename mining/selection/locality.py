@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mining.collection import ImageFile
-from mining.features.embedder import View
-from mining.features.maps import Features
+from mining.features.maps import Features, FeatureSet
+from mining.features.views import View
 from mining.geometry.boxes import area, centres, intersection, scaled
 from mining.io.digests import seed_for
 from mining.miners.base import Arrays, Miner, Task, pattern_count, take
@@ -104,24 +104,29 @@ class LocalityCheck:
         patterns = np.arange(pattern_count(self._detectors))
         in_images, in_crops = self._likeness(patterns, some.features), self._likeness(patterns, crops)
         # Where the reference has the same thing, few random crops show it, and those are the ones to beat.
-        offsets = self._peaks(some.features)[[image for _, image in turns]] - starts[:, None] - _REFERENCE_WINDOW / 2
+        offsets = (
+            some.features.collect(self._peaks)[0][[image for _, image in turns]]
+            - starts[:, None]
+            - _REFERENCE_WINDOW / 2
+        )
         at_peak = np.ma.array(in_crops, mask=abs(offsets).max(axis=2) > _WELL_INSIDE * _REFERENCE_WINDOW)
         rival_crop = np.maximum(np.quantile(in_crops, _RIVAL_CROP, axis=0), np.ma.median(at_peak, 0).filled(-np.inf))
         return _Rivals(np.quantile(in_images, _RIVAL_IMAGE, axis=0), rival_crop, np.median(in_crops, axis=0))
 
-    def _peaks(self, features: Features) -> np.ndarray:
+    def _peaks(self, features: Features) -> list[np.ndarray]:
         """[images, patterns, 2]: x and y, as shares of the image."""
         maps = self._miner.respond(self._task.shared, self._detectors, features)
         row, column = np.divmod(maps.reshape(*maps.shape[:2], -1).argmax(axis=2), maps.shape[3])
-        return (np.stack([column, row], axis=2) + 0.5) / maps.shape[:1:-1]
+        return [(np.stack([column, row], axis=2) + 0.5) / maps.shape[:1:-1]]
 
-    def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> Features:
+    def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> FeatureSet:
         corners = (np.round(windows * _GRID) / _GRID).tolist()
         views = [View(left, top, right, bottom, self._side) for left, top, right, bottom in corners]
         return self._task.own.embedder.features(files, views)
 
-    def _likeness(self, patterns: np.ndarray, features: Features) -> np.ndarray:
-        return self._miner.likeness(self._task.shared, take(self._detectors, patterns), features).astype(float)
+    def _likeness(self, patterns: np.ndarray, features: FeatureSet) -> np.ndarray:
+        shared, detectors = self._task.shared, take(self._detectors, patterns)
+        return features.collect(lambda batch: [self._miner.likeness(shared, detectors, batch)])[0].astype(float)
 
     def _window(self, image: int, pattern: int, hidden: Sequence[int]) -> np.ndarray:
         boxes = self._evidence.boxes[image]

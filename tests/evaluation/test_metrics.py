@@ -118,7 +118,7 @@ def test_the_layout_is_each_maps_mean_and_the_means_of_its_thirds():
 def test_pool5_is_vggs_last_pooling_layer():
     maps = np.random.default_rng(0).random((2, 14, 14, 3), np.float32)
     expected = maps.reshape(2, 7, 2, 7, 2, 3).max(axis=(2, 4)).transpose(0, 3, 1, 2)
-    np.testing.assert_array_equal(pool5(maps), expected.reshape(2, -1))
+    np.testing.assert_array_equal(pool5(maps, expected.shape[-1]), expected.reshape(2, -1))
 
 
 @given(generators)

@@ -1,5 +1,8 @@
 """Backbones against plain timm and torchvision."""
 
+import copy
+import re
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -50,10 +53,10 @@ def test_the_default_transformer_and_its_tuned_path(pixels):
         our_maps(pixels, layer="blocks.3"), plain_maps(model, pixels, 3, norm=False), atol=1e-3, rtol=1e-3
     )
 
-    tuned = Backbone.resolve(BackboneSettings(image_size=SIDE)).extractor()(pixels)
+    maps, pooled = Backbone.resolve(BackboneSettings(image_size=SIDE)).extractor()(pixels)
     with torch.no_grad():
         class_tokens = model(normalised(pixels, model.pretrained_cfg))
-    for ours, plain in (tuned.maps, expected), (tuned.pooled, class_tokens):
+    for ours, plain in (maps, expected), (pooled, class_tokens):
         assert torch.cosine_similarity(torch.from_numpy(ours).float(), plain, dim=-1).mean() > 0.99
 
 
@@ -89,3 +92,77 @@ def test_weights_that_leave_a_layer_random_are_refused(pixels, tmp_path):
     torch.save({key: value for key, value in state.items() if not key.startswith("layer3")}, tmp_path / "part.pth")
     with pytest.raises(InputError, match="layer3"):
         our_maps(pixels, name="resnet10t", weights=str(tmp_path / "part.pth"))
+
+
+def saved(model, tmp_path, rename=lambda key: key):
+    torch.save({rename(key): value for key, value in model.state_dict().items()}, tmp_path / "weights.pth")
+    return str(tmp_path / "weights.pth")
+
+
+@torch.no_grad()
+def output_of(model, layer, inputs):
+    outputs = []
+    with model.get_submodule(layer).register_forward_hook(lambda *arguments: outputs.append(copy.deepcopy(arguments[2]))):
+        model.eval()(inputs)
+    return outputs[0]
+
+
+def channels_first(output):
+    return output.permute(0, 2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "layer", "as_map"),
+    [
+        ("swin_t", {}, "features.7", lambda output: output),
+        ("densenet121", {}, "features.norm5", channels_first),
+        ("googlenet", {"transform_input": True, "init_weights": False}, "inception5b", channels_first),
+        ("shufflenet_v2_x0_5", {}, "conv5", channels_first),
+    ],
+)
+def test_torchvisions_families_are_read_as_their_published_weights_are(name, options, layer, as_map, pixels, tmp_path):
+    torch.manual_seed(0)
+    model, wide = torchvision.models.get_model(name, **options), np.concatenate(pixels[:2], axis=1)[None, :96]
+    model(normalised(pixels))  # gives batch normalisation statistics, as training would
+    # The published DenseNet files have the names of 2017.
+    weights = saved(model, tmp_path, lambda key: re.sub(r"(denselayer\d+\.[a-z]+)([12])", r"\1.\2", key))
+    found = our_maps(wide, name=f"torchvision/{name}", weights=weights)
+    assert found.shape[1:3] == (3, 7)
+    torch.testing.assert_close(found, as_map(output_of(model, layer, normalised(wide))), atol=1e-3, rtol=1e-3)
+
+
+def test_a_model_whose_features_are_only_its_class_token_is_read_at_its_last_stage(pixels, tmp_path):
+    model = timm.create_model("pit_ti_224", img_size=SIDE)
+    expected = channels_first(output_of(model, "transformers.2", normalised(pixels, model.pretrained_cfg))[0])
+    torch.testing.assert_close(
+        our_maps(pixels, name="pit_ti_224", weights=saved(model, tmp_path)), expected, atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("layer", ["global_pool", "layer4.0.act1x", "fc"])
+def test_a_layer_without_a_map_is_refused(layer, pixels, tmp_path):
+    with pytest.raises(InputError, match="layer"):
+        our_maps(pixels, name="resnet10t", layer=layer, weights=saved(timm.create_model("resnet10t"), tmp_path))
+
+
+def test_a_wide_picture_gives_a_wide_map(pixels):
+    model, wide = (
+        timm.create_model(DEFAULT_BACKBONE, pretrained=True, img_size=SIDE, dynamic_img_size=True),
+        pixels[:, :56],
+    )
+    torch.testing.assert_close(our_maps(wide), plain_maps(model, wide), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e7, 1e30, float("nan")])
+def test_features_beyond_float16_are_kept_or_refused(scale, pixels, tmp_path):
+    torch.manual_seed(0)
+    model = timm.create_model("resnet10t")
+    model.bn1.weight.data *= scale
+    settings = BackboneSettings(name="resnet10t", layer="act1", weights=saved(model, tmp_path), image_size=SIDE)
+    extractor = Backbone.resolve(settings).extractor()
+    if not scale < 1e15:
+        with pytest.raises(InputError, match="cannot be computed with"):
+            extractor(pixels)
+        return
+    expected = channels_first(output_of(model, "act1", normalised(pixels))).numpy()
+    np.testing.assert_allclose(extractor(pixels)[0], expected, atol=0.03 * expected.max())

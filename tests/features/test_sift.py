@@ -7,7 +7,7 @@ from mining.settings import BackboneSettings
 
 
 def sift(pixels):
-    return Backbone.resolve(BackboneSettings(name="SIFT")).extractor()(pixels[None]).maps[0].astype(np.float32)
+    return Backbone.resolve(BackboneSettings(name="SIFT")).extractor()(pixels[None])[0][0].astype(np.float32)
 
 
 def test_only_the_patches_on_an_edge_see_it():

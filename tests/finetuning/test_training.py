@@ -70,8 +70,9 @@ def test_trunk_and_tail_together_are_the_backbone(examples, name, learning):
     frozen, files = embedder(name=name, image_size=56), [example.file for example in examples[:2]]
     trunk = trunk_of(frozen, FinetuneSettings())
     tail = Tail(trunk.backbone)
-    maps = tail(torch.tensor(trunk.features(files).maps))[0].detach()
-    expected = torch.tensor(frozen.features(files).maps).float()
+    squares = replace(frozen, backbone=replace(frozen.backbone, plan=trunk.backbone.plan))
+    maps = tail(torch.tensor(np.stack(trunk.features(files).grids)))[0].detach()
+    expected = torch.tensor(np.stack(squares.features(files).grids)).float()
     assert (maps - expected).norm() < 0.05 * expected.norm()
     for weights, parameter in tail.network.model.named_parameters():
         assert parameter.requires_grad == weights.startswith(learning)

@@ -35,7 +35,7 @@ def test_held_out_images_have_no_say_in_the_weights(tuned, aquarium, small_job, 
 
 def test_tuned_and_frozen_features_are_cached_apart(tuned, aquarium):
     [run], files = tuned.runs, [ImageFile(str(aquarium.folder), "eyespot/0000.jpg")]
-    ours, frozen = (embedder.features(files).maps for embedder in (load_embedder(run), frozen_embedder(run)))
+    ours, frozen = (embedder.features(files).tokens() for embedder in (load_embedder(run), frozen_embedder(run)))
     assert np.abs(ours - frozen).max() > 0.1
 
 
@@ -68,7 +68,7 @@ def test_the_stored_softmax_classifies_held_out_images(tuned):
 
 def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, aquarium):
     def cells(path):
-        return embedder.features([ImageFile(str(aquarium.folder), path)]).maps[0].astype(np.float32)
+        return embedder.features([ImageFile(str(aquarium.folder), path)]).grids[0].astype(np.float32)
 
     embedder = frozen_embedder(tuned.runs[0])
     instances = tuned.query(

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mining.features.maps import Features
+from mining.features.maps import FeatureSet
 from mining.grids import Limits, Matcher, cut_holes, mine_grids
 from mining.miners import create_miner
-from mining.miners.base import Task, Unit, pattern_count, take
+from mining.miners.base import Task, pattern_count, take
 from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps
 from mining.miners.grima.words import WordMaps, fit_vocabulary, nearest_words
 
@@ -23,13 +23,7 @@ class Drawn:
 
     def __init__(self, words):
         self.words = words
-        self.features = Features(np.eye(WORDS, dtype=np.float16)[words], np.zeros((len(words), WORDS), np.float16))
-
-    def __len__(self):
-        return len(self.words)
-
-    def derived(self, derive, shared):
-        return derive(self.features.maps, shared), list(range(len(self)))
+        self.features = FeatureSet.of(np.eye(WORDS, dtype=np.float16)[words], np.zeros((len(words), WORDS), np.float16))
 
 
 def planted(seed, marked):
@@ -43,8 +37,8 @@ def planted(seed, marked):
 
 def fitted(own, reference, **options):
     miner = create_miner("grima", options)
-    tasks = [Task(unit, own, reference, 0.5, VOCABULARY, 0) for unit in [Unit("a"), *miner.units("a")]]
-    return miner, miner.combine(tasks[0], [miner.fit(task) for task in tasks[1:]])
+    tasks = [Task("a", own, reference, 0.5, VOCABULARY, 0, fold) for fold in range(miner.folds)]
+    return miner, miner.combine(tasks[0], [miner.fit(task) for task in tasks])
 
 
 def test_a_planted_grid_comes_first_and_is_boxed_in_new_images():
@@ -60,7 +54,7 @@ def test_a_planted_grid_comes_first_and_is_boxed_in_new_images():
     }
     assert json.loads(json.dumps(details)) == details
     new = planted(2, 10)
-    found = miner.detect(VOCABULARY, take(detectors, [0]), new.sample.features)
+    found = miner.detect(VOCABULARY, take(detectors, [0]), new.sample.features.batches[0])
     assert found.scores[:, 0].tolist() == [1] * 10 + [0] * 10
     corners = new.corners[:, ::-1]
     assert found.boxes[:10, 0] * [10, 8, 10, 8] == pytest.approx(np.hstack([corners, corners + 2]))
@@ -70,7 +64,7 @@ def test_likeness_survives_a_zoom_and_falls_with_each_missing_word():
     miner, detectors = fitted(planted(0, 20).sample, planted(1, 0).sample, budget=100)
     zoomed = np.zeros((4, 4), int)
     zoomed[::3, ::3] = MARK
-    crops = Drawn(np.stack([zoomed, zoomed % 11, zoomed % 8])).features
+    crops = Drawn(np.stack([zoomed, zoomed % 11, zoomed % 8])).features.batches[0]
     assert not miner.detect(VOCABULARY, take(detectors, [0]), crops).scores.any()
     assert miner.likeness(VOCABULARY, take(detectors, [0]), crops)[:, 0].tolist() == [1, 0.75, 0]
 
@@ -87,7 +81,7 @@ def test_a_unit_never_sees_its_own_fold():
     words = np.random.default_rng(0).integers(0, 8, (10, 6, 6))
     words[[1, 6], :2, :2] = MARK
     miner = create_miner("grima")
-    results = [miner.fit(Task(unit, Drawn(words), None, 0.5, VOCABULARY, 0)) for unit in miner.units("a")]
+    results = [miner.fit(Task("a", Drawn(words), None, 0.5, VOCABULARY, 0, fold)) for fold in range(miner.folds)]
     assert ["8 0R9" in {p.code for p in as_patterns(result)} for result in results] == [True, False, True, True, True]
 
 
@@ -119,7 +113,7 @@ def test_scores_and_maps_match_sliding_each_turn_over_the_grid(seed):
 def test_a_word_is_the_nearest_centre_of_its_own_vocabulary():
     maps = np.random.default_rng(0).normal(3, 1, (6, 5, 5, 16)).astype(np.float16)
     for seed in 0, 1, 0:
-        vocabulary = fit_vocabulary(maps, 7, seed)
+        vocabulary = fit_vocabulary(maps.reshape(-1, 16), 7, seed)
         centred = maps - vocabulary["mean"]
         cosines = centred / np.linalg.norm(centred, axis=-1, keepdims=True) @ vocabulary["words"].T
         found = nearest_words(maps, vocabulary)

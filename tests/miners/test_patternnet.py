@@ -13,16 +13,15 @@ from scipy.optimize import minimize
 
 import mining
 from mining.catalog.models import load_model, load_network
+from mining.catalog.run_settings import stored_view_plan
 from mining.collection import read_image_bytes
 from mining.demo import Species, draw_collection
-from mining.features.embedder import View, render
-from mining.features.maps import Features
+from mining.features.maps import Features, FeatureSet
 from mining.geometry.boxes import centres
 from mining.miners import create_miner
-from mining.miners.base import Sample, Task, Unit, take
+from mining.miners.base import Sample, Task, take
 from mining.miners.patternnet import neurons
 from mining.miners.patternnet.masks import gradient_masks
-from mining.settings import BackboneSettings
 
 seeds = st.integers(0, 2**32 - 1)
 TRIPLES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)]
@@ -40,14 +39,19 @@ def rectified(count, triples, seed, together=True):
 
 
 def sample_of(features):
-    return Sample([None] * len(features), [[]] * len(features), SimpleNamespace(features=lambda files: features))
+    found = FeatureSet.of(features.maps, features.pooled)
+    return Sample([None] * len(features), [[]] * len(features), SimpleNamespace(features=lambda files: found))
+
+
+def joined(first, second):
+    return Features(np.concatenate([first.maps, second.maps]), np.concatenate([first.pooled, second.pooled]))
 
 
 def fitted(own, reference, **options):
     miner = create_miner("patternnet", options)
-    shared = miner.prepare(SimpleNamespace(features=Features.concatenate([own, reference])), seed=0)
+    shared = miner.prepare(sample_of(joined(own, reference)), seed=0)
     samples = sample_of(own), sample_of(reference)
-    return miner, shared, miner.fit(Task(Unit("own"), *samples, share=0.5, shared=shared, seed=0))
+    return miner, shared, miner.fit(Task("own", *samples, share=0.5, shared=shared, seed=0))
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +104,7 @@ def test_each_planted_set_is_located_in_new_images(planted, filters):
 def test_a_mark_in_a_third_of_the_category_is_a_pattern_of_its_own(planted):
     def partly_marked(seed):
         marked, plain = rectified(10, [TRIPLES[0], (20, 21, 22)], seed)[0], rectified(20, TRIPLES[:1], seed + 1)[0]
-        return Features.concatenate([marked, plain])
+        return joined(marked, plain)
 
     miner, shared, detectors = fitted(partly_marked(seed=2), planted[1], neurons=2)
     scores = miner.detect(shared, detectors, partly_marked(seed=4)).scores
@@ -190,9 +194,9 @@ def test_a_mark_shared_with_the_reference_drops_out_and_the_other_stays(shops, a
 def test_the_gradient_mask_lies_on_the_mark(shops, against_bookshops):
     (folder, truth), [run] = shops, against_bookshops.runs
     model, path = load_model(run), "library/0000.jpg"
-    pixels, width, height = render(read_image_bytes(str(folder / "all"), path), View(), BackboneSettings())
+    pixels, width, height = stored_view_plan(run.row).render(read_image_bytes(str(folder / "all"), path))
     mask = model.miner.pixel_mask(model.shared, take(model.detectors, 0), load_network(run), pixels)
-    middle = np.argwhere(mask).mean(axis=0)[::-1] / 224 * (width, height)
+    middle = np.argwhere(mask).mean(axis=0)[::-1] / mask.shape[::-1] * (width, height)
     assert inside(middle, truth[path, "star"]) and mask.mean() < 0.1
 
 

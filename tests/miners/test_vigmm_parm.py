@@ -12,9 +12,9 @@ from sklearn.metrics import homogeneity_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from torch.nn.functional import normalize
 
-from mining.features.maps import Features
+from mining.features.maps import FeatureSet
 from mining.miners import create_miner
-from mining.miners.base import Sample, Task, Unit
+from mining.miners.base import Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.mixture import assign_components
 from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
@@ -66,10 +66,10 @@ def test_a_mark_in_some_images_is_found_unless_the_reference_has_it_too(seed, ma
 
 def test_a_category_in_which_nothing_stands_out_has_no_candidates():
     maps = np.ones((6, 4, 4, 16), np.float16)
-    features = Features(maps, maps[:, 0, 0])
+    features = FeatureSet.of(maps, maps[:, 0, 0])
     sample = Sample([None] * 6, [["blank"]] * 6, SimpleNamespace(features=lambda files: features))
     miner = create_miner("vigmm-parm")
-    assert miner.fit(Task(Unit("blank"), sample, sample, 0.5, miner.prepare(sample, 0), 0)) == {}
+    assert miner.fit(Task("blank", sample, sample, 0.5, miner.prepare(sample, 0), 0)) == {}
 
 
 def test_the_queue_holds_what_recurs_here_and_not_elsewhere():

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.slow
 # For each stage: files that show that it is under way, how many, and the line that ends it.
 STAGES = {
     "embed": ("cache/*/*.features", 60, " images in "),
-    "fit": ("catalog/.staging/resume-*/*.piece", 3, "fit vigmm-parm: 8 categories"),
-    "folds": ("catalog/.staging/resume-*/*.piece", 24, "fit grima: 40 units"),
+    "fit": ("catalog/.staging/resume-*/*/*.features", 3, "fit vigmm-parm: 8 categories"),
+    "folds": ("catalog/.staging/resume-*/*/*.features", 24, "fit grima: 40 units"),
     "scan": ("catalog/.staging/*/hits/upm-*", 6, "scan: 640 images"),
 }
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from torchvision.ops import box_iou
 
-from mining.geometry.boxes import area, iou, peak_boxes
+from mining.geometry.boxes import area, iou
+from mining.geometry.regions import peak_boxes
 from mining.selection.evidence import peak_focus
 from mining.validation import statistics
 from mining.validation.thresholds import best_thresholds

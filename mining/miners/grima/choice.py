@@ -1,6 +1,6 @@
 """From the thousands of frequent patterns of a category to a few that set it apart and do not repeat each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,9 @@ def presence(patterns: Patterns, grids: Iterable[np.ndarray]) -> np.ndarray:
     return Matcher(patterns).count(grids, threads=1) > 0
 
 
-def distinctive(patterns: Patterns, own: np.ndarray, reference: np.ndarray, share: float, most: int) -> list[int]:
+def distinctive(
+    patterns: Patterns, own: Sequence[np.ndarray], reference: Sequence[np.ndarray], share: float, most: int
+) -> list[int]:
     """The indices of the best patterns by F1 on these grids, of which none lies inside another."""
     merit = standing_out(presence(patterns, own).mean(axis=0), presence(patterns, reference).mean(axis=0), share)
     # Of two patterns that are in the same images, the larger says more.

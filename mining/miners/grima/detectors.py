@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mining.geometry.instances import Instances, suppressed
 from mining.grids import Matcher, Patterns
 from mining.grids.holes import hollowed
 from mining.grids.matching import MAX_OCCURRENCES
@@ -47,17 +48,28 @@ def response_maps(detectors: Arrays, maps: WordMaps) -> np.ndarray:
 
 
 def best_occurrences(detectors: Arrays, maps: WordMaps) -> Detections:
-    images, rows, columns = maps.words.shape
-    scores = np.zeros((images, len(detectors["nodes"])), np.float32)
+    scores = np.zeros((len(maps.words), len(detectors["nodes"])), np.float32)
     boxes = np.zeros((*scores.shape, 4), np.float32)
     for hits in _find(detectors, maps):
         order = np.argsort(-hits.score, kind="stable")
-        best = order[np.unique((hits.image * scores.shape[1] + hits.pattern)[order], return_index=True)[1]]
-        cells = np.stack([hits.columns[best], hits.rows[best]], axis=-1)
-        corners = np.hstack([cells.min(axis=1), cells.max(axis=1) + 1])
-        scores[hits.image[best], hits.pattern[best]] = hits.score[best]
-        boxes[hits.image[best], hits.pattern[best]] = corners / [columns, rows, columns, rows]
+        best = _boxed(
+            hits, order[np.unique((hits.image * scores.shape[1] + hits.pattern)[order], return_index=True)[1]], maps
+        )
+        scores[best.image, best.pattern], boxes[best.image, best.pattern] = best.score, best.box
     return Detections(scores, boxes)
+
+
+def all_occurrences(detectors: Arrays, maps: WordMaps) -> Instances:
+    """Those that reach their pattern's threshold, without any that overlap a better one."""
+    found = (_boxed(hits, hits.score >= detectors["threshold"][hits.pattern], maps) for hits in _find(detectors, maps))
+    return Instances.joined([suppressed(instances) for instances in found])
+
+
+def _boxed(hits: _Hits, chosen: np.ndarray, maps: WordMaps) -> Instances:
+    _, rows, columns = maps.words.shape
+    cells = np.stack([hits.columns[chosen], hits.rows[chosen]], axis=-1)
+    boxes = np.hstack([cells.min(axis=1), cells.max(axis=1) + 1]) / [columns, rows, columns, rows]
+    return Instances(hits.image[chosen], hits.pattern[chosen], hits.score[chosen].astype("f"), boxes.astype("f"))
 
 
 def word_likeness(detectors: Arrays, vocabulary: Arrays, maps: np.ndarray) -> np.ndarray:

@@ -1,15 +1,23 @@
 """GriMA behind the interface of all miners."""
 
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
 from mining.features.maps import Features
+from mining.geometry.instances import Instances
 from mining.grids import merge_patterns
 from mining.grids.holes import hollowed
-from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task, Unit
+from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task
 from mining.miners.grima.choice import distinctive, presence
-from mining.miners.grima.detectors import as_detectors, as_patterns, best_occurrences, response_maps, word_likeness
+from mining.miners.grima.detectors import (
+    all_occurrences,
+    as_detectors,
+    as_patterns,
+    best_occurrences,
+    response_maps,
+    word_likeness,
+)
 from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
 from mining.miners.grima.words import fit_vocabulary, nearest_words
@@ -26,14 +34,15 @@ class Grima(Miner[GrimaOptions]):
     def prepare(self, sample: Sample, seed: int) -> Arrays:
         categories = {name for names in sample.categories for name in names}
         words = self.options.words or int(np.clip(_WORDS_PER_CATEGORY * len(categories), *_WORD_RANGE))
-        return fit_vocabulary(sample.features.maps, words, seed)
+        return fit_vocabulary(sample.features.tokens(), words, seed)
 
-    def units(self, category: str | None) -> list[Unit]:
-        return [Unit(category, fold) for fold in range(self.options.folds)]
+    @property
+    def folds(self) -> int:
+        return self.options.folds
 
     def fit(self, task: Task) -> Arrays:
-        words = task.own.features.derived(nearest_words, task.shared).words
-        training = hollowed(words[outside_fold(len(words), task.unit.fold, self.options.folds)])
+        grids = _word_grids(task.own, task.shared)
+        training = list(compress(grids, outside_fold(len(grids), task.fold, self.folds)))
         mined = mine_fold(training, self.options.budget, self.options.most_nodes)
         cut_short = np.array(bool(set(mined.cut_by) - {"nodes"}))  # the size is a choice, not a loss
         return as_detectors(mined.patterns, self.options.most_nodes) | {"cut_short": cut_short}
@@ -42,9 +51,7 @@ class Grima(Miner[GrimaOptions]):
         merged, indices = merge_patterns([as_patterns(part) for part in fitted])
         folds = np.bincount(np.concatenate(indices), minlength=len(merged))
         stable = np.flatnonzero(2 * folds > len(fitted))
-        own = hollowed(task.own.features.derived(nearest_words, task.shared).words)
-        pool, others = task.reference.derived(nearest_words, task.shared)
-        reference = hollowed(pool.words[others])
+        own, reference = _word_grids(task.own, task.shared), _word_grids(task.reference, task.shared)
         chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
         patterns = merged.take(chosen)
         return as_detectors(patterns, self.options.most_nodes) | {
@@ -59,6 +66,9 @@ class Grima(Miner[GrimaOptions]):
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
         return best_occurrences(detectors, features.derived(nearest_words, shared))
 
+    def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
+        return all_occurrences(detectors, features.derived(nearest_words, shared))
+
     def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """A zoom moves the cells and changes some of their words, so an exact match would fail nearly every crop."""
         return word_likeness(detectors, shared, features.maps)
@@ -71,3 +81,8 @@ class Grima(Miner[GrimaOptions]):
         ]
         facts = {name: int(detector[name]) for name in ("folds", "folds_cut_short", "support")}
         return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
+
+
+def _word_grids(sample: Sample, vocabulary: Arrays) -> list[np.ndarray]:
+    """Each image's words, with holes cut."""
+    return sample.features.each(lambda batch: hollowed(batch.derived(nearest_words, vocabulary).words))

@@ -23,10 +23,9 @@ class WordMaps:
         return WordMaps(self.words[images], self.likeness[images])
 
 
-def fit_vocabulary(maps: np.ndarray, words: int, seed: int) -> Arrays:
-    """k-means on a sample of the places in [images, rows, columns, channels]."""
+def fit_vocabulary(places: np.ndarray, words: int, seed: int) -> Arrays:
+    """k-means on a sample of [places, channels]."""
     random = np.random.default_rng(seed)
-    places = maps.reshape(-1, maps.shape[-1])
     sample = places[np.sort(random.permutation(len(places))[: max(_LEAST_TOKENS, _TOKENS_PER_WORD * words)])]
     mean = mean_token(sample[None, None])
     centres = spherical_kmeans(unit_tokens(sample[None, None], mean)[0], words, random)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d, normalize
 
+from mining.features.maps import FeatureSet
 from mining.features.onednn import dots
 from mining.features.tokens import as_tensor, best_matches, mean_token, refined_centres, spherical_kmeans, unit_tokens
 from mining.miners.base import Arrays
 
-_FINE_MAP = 13  # a CNN's map of this many rows is noisy enough to gain from averaging neighbours
+_FINE_MAP = 150  # a CNN's map of this many cells is noisy enough to gain from averaging neighbours
 _SHRINKAGE = 0.2  # of the covariance towards its mean variance
 _COVARIANCE_IMAGES = 200
 _CLUSTERED_TOKENS = 6000
@@ -23,17 +24,17 @@ _RIVAL_WEIGHT = 0.7  # of the reference's best matches, against the category's
 _FOLDS = 8
 
 
-def is_rectified(maps: np.ndarray) -> bool:
-    return bool(torch.from_numpy(maps).min() >= 0)
+def is_rectified(features: FeatureSet) -> bool:
+    return all(torch.from_numpy(grid).min() >= 0 for grid in features.grids)
 
 
-def word_space(maps: np.ndarray) -> Arrays:
+def word_space(features: FeatureSet) -> Arrays:
     """What turns maps into tokens, and the inverse covariance of those tokens across the collection."""
-    maps = maps[:_COVARIANCE_IMAGES]
-    rectified = is_rectified(maps)
-    space = {"root": np.array(rectified), "window": np.array(3 if rectified and maps.shape[1] >= _FINE_MAP else 1)}
-    space["mean"] = mean_token(_softened(space, maps))
-    sample = tokens(maps, space).flatten(0, 1)
+    batches = [batch for _, batch in features[:_COVARIANCE_IMAGES].by_shape()]
+    rectified = is_rectified(features[:_COVARIANCE_IMAGES])
+    space = {"root": np.array(rectified), "window": np.array(3 if rectified and batches[0].cells >= _FINE_MAP else 1)}
+    space["mean"] = mean_token(grid for batch in batches for grid in _softened(space, batch.maps))
+    sample = torch.cat([tokens(batch.maps, space).flatten(0, 1) for batch in batches])
     covariance = (dots(sample.T, sample.T) / len(sample)).double()
     covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
     return space | {"precision": torch.linalg.inv(covariance).float().cpu().numpy()}

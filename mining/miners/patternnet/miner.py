@@ -1,24 +1,20 @@
 """The network from end to end: filters, global max pooling, thresholds, neurons, and the patterns read from them."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 from pydantic import Field
 
 from mining.errors import InputError
-from mining.execution.batching import chunks
-from mining.features.device import inference_dtype
+from mining.features.device import best_device, inference_dtype
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, peak_responses, response_maps, rough, rough_images
-from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Miner, Sample, Task
+from mining.features.tokens import as_tensor, peak_responses, response_maps, rough, stacked_tokens
+from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Differentiable, Miner, Sample, Task
 from mining.miners.marks import find_marks
 from mining.miners.patternnet import filters, neurons
 from mining.miners.patternnet.masks import gradient_masks
 from mining.settings import Options
-
-if TYPE_CHECKING:
-    from mining.features.network import Network
 
 _REFERENCE_IMAGES = 64  # enough to set the thresholds; selection judges the patterns against all
 _IMAGES_AT_ONCE = 8  # so that their responses stay in a core's cache
@@ -38,8 +34,8 @@ class PatternNet(Miner[PatternNetOptions]):
 
     def prepare(self, sample: Sample, seed: int) -> Arrays:
         if self.options.filters == "words":
-            return filters.word_space(sample.features.maps)
-        if not filters.is_rectified(sample.features.maps):
+            return filters.word_space(sample.features)
+        if not filters.is_rectified(sample.features):
             raise InputError(
                 'PatternNet\'s filters = "channels" needs a layer that ends in a ReLU, and this one has negative '
                 'values. Use a backbone such as vgg16.tv_in1k, or filters = "words".'
@@ -47,9 +43,9 @@ class PatternNet(Miner[PatternNetOptions]):
         return {}
 
     def fit(self, task: Task) -> Arrays:
-        options, own = self.options, task.own.features.derived(filters.tokens, task.shared)
-        pool, images = task.reference.derived(filters.tokens, task.shared)
-        others = rough_images(pool, images[:_REFERENCE_IMAGES])
+        options, own = self.options, stacked_tokens(task.own.features, filters.tokens, task.shared)
+        some = task.reference.features[:_REFERENCE_IMAGES]
+        others = stacked_tokens(some, filters.tokens, task.shared, inference_dtype())
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
             centres = filters.clusters(own.flatten(0, 1), options.words, random)
@@ -79,25 +75,32 @@ class PatternNet(Miner[PatternNetOptions]):
 
     def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:
         """Selection wants the scores of the whole reference after the category's own."""
-        [detectors], (pool, others) = fitted, task.reference.derived(filters.tokens, task.shared)
+        [detectors] = fitted
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
-        batches = (response_maps(rough(kernels), rough_images(pool, some)) for some in chunks(others, _IMAGES_AT_ONCE))
-        scores = torch.cat([filters.joint_peak(batch.float().relu_(), sets) for batch in batches])
+
+        def peaks(features: Features) -> list[torch.Tensor]:
+            parts = features.derived(filters.tokens, task.shared).split(_IMAGES_AT_ONCE)
+            responses = (response_maps(rough(kernels), rough(part)).float().relu_() for part in parts)
+            return [torch.cat([filters.joint_peak(part, sets) for part in responses])]
+
+        [scores] = task.reference.features.collect(peaks)
         return detectors | {UNSEEN_SCORES: np.hstack([detectors[UNSEEN_SCORES], scores.T.cpu().numpy()])}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         kernels, sets = map(as_tensor, _distinct_rows(detectors["kernels"]))
         tokens = features.derived(filters.tokens, shared)
         responses = filters.joint_response(response_maps(kernels, tokens).relu_(), sets)
-        return responses.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+        return responses.unflatten(2, features.shape).cpu().numpy()
 
     def describe(self, detector: Arrays) -> Description:
         return Description("region", {self.options.filters: np.unique(detector["filters"]).tolist()})
 
-    def pixel_mask(self, shared: Arrays, detector: Arrays, network: "Network", pixels: np.ndarray) -> np.ndarray | None:
+    def pixel_mask(
+        self, shared: Arrays, detector: Arrays, network: Differentiable, pixels: np.ndarray
+    ) -> np.ndarray | None:
         """The intersection of the filters' gradient masks, taken where the pattern peaks."""
         with torch.enable_grad():
-            inputs = torch.tensor(pixels, dtype=torch.float32, device=network.mean.device, requires_grad=True)
+            inputs = torch.tensor(pixels, dtype=torch.float32, device=best_device(), requires_grad=True)
             with torch.autocast(inputs.device.type, torch.bfloat16, inference_dtype() == torch.bfloat16):
                 maps, pooled = (output.float() for output in network(inputs[None]))
             features = Features(maps.detach().cpu().numpy(), pooled.detach().cpu().numpy())

@@ -1,11 +1,15 @@
 """The UPM miner: one `object` pattern and K `part` patterns for the whole collection."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from mining.features.maps import Features
+from mining.geometry.instances import Instances, suppressed
 from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task
-from mining.miners.upm.objects import LEAST_CONTRAST, find_objects, fit_objects, object_scores
+from mining.miners.upm.objects import LEAST_CONTRAST, Objects, each_object, find_objects, fit_objects, object_scores
 from mining.miners.upm.options import UpmOptions
 from mining.miners.upm.parts import UNSEEN, detect_parts, find_parts, fit_parts
 
@@ -18,12 +22,11 @@ class Upm(Miner[UpmOptions]):
     """A detector is a number: 0 for the object, and from 1 for the parts. They share all that is learnt."""
 
     options_type = UpmOptions
-    collection_wide = True
 
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        rows, columns = sample.subset([0]).features.maps.shape[1:3]
-        count = min(len(sample), max(_MOST_SAMPLE_CELLS // (rows * columns), _FEWEST_SAMPLE_IMAGES))
-        return self.learn(sample.subset(range(count)).features.maps, seed)
+        rows, columns, _ = sample.first(1).features.grids[0].shape
+        grids = sample.first(max(_MOST_SAMPLE_CELLS // (rows * columns), _FEWEST_SAMPLE_IMAGES)).features.grids
+        return self.learn(_in_one_shape(grids), seed)
 
     def learn(self, maps: np.ndarray, seed: int) -> Arrays:
         shared, objects = fit_objects(maps, self.options)
@@ -50,7 +53,21 @@ class Upm(Miner[UpmOptions]):
         return maps.unflatten(2, objects.shape).cpu().numpy()[:, detectors["number"]]
 
     def detect(self, shared: Arrays, detectors: Arrays, features: Features) -> Detections:
-        objects = features.derived(find_objects, shared)
+        return self._detect(shared, detectors, features.derived(find_objects, shared))
+
+    def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
+        """Each object with its parts, the largest first. A later one scores no more than those before it."""
+        found, ceiling = [], None
+        for objects in each_object(features.maps, shared, features.derived(find_objects, shared)):
+            scores, boxes = self._detect(shared, detectors, objects)
+            ceiling = scores = scores if ceiling is None else np.minimum(scores, ceiling)
+            image, pattern = np.nonzero(scores >= detectors["threshold"])
+            found.append(
+                Instances(image, pattern, scores[image, pattern].astype("f"), boxes[image, pattern].astype("f"))
+            )
+        return suppressed(Instances.joined(found))
+
+    def _detect(self, shared: Arrays, detectors: Arrays, objects: Objects) -> Detections:
         scores, boxes = object_scores(shared, objects).cpu().numpy()[:, None], objects.boxes[:, None]
         if detectors["number"].any():
             part_scores, part_boxes = detect_parts(shared, objects, self.options)
@@ -62,3 +79,12 @@ class Upm(Miner[UpmOptions]):
         if number := int(detector["number"]):
             return Description("part", {"part": number})
         return Description("object", {"min_support": float(detector["min_support"])})
+
+
+def _in_one_shape(grids: Sequence[np.ndarray]) -> np.ndarray:
+    """All grids in the commonest shape, by their nearest cells. What is learnt from them holds for any shape."""
+    [((rows, columns, _), _)] = Counter(grid.shape for grid in grids).most_common(1)
+    down, across = (np.arange(rows) + 0.5) / rows, (np.arange(columns) + 0.5) / columns
+    return np.stack(
+        [grid[(down * grid.shape[0]).astype(int)][:, (across * grid.shape[1]).astype(int)] for grid in grids]
+    )

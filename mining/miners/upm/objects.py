@@ -1,10 +1,11 @@
 """The object of each image: its support map, its cells and its box, and whether it is there at all."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, max_pool2d
 
 from mining.features.maps import Images
 from mining.features.tokens import as_tensor, mean_token, unit_tokens
@@ -16,6 +17,7 @@ from mining.miners.upm.regions import largest_regions, region_means
 LEAST_CONTRAST = 0.35  # as a share of the sample's mean contrast between object and surroundings
 # The cosine distance from its surroundings that no region of a blank, a gradient or noise reaches.
 _LEAST_DISTANCE = {"tokens": 0.12, "channels": 0.25}
+_LEAST_SHARE_OF_LARGEST = 0.25  # a smaller region is more often clutter than a second object
 _CELLS_AT_ONCE = 2048  # transactions take many times the memory of their features, and should stay in the CPU's cache
 
 
@@ -58,6 +60,17 @@ def find_objects(maps: np.ndarray, shared: Arrays) -> Objects:
     return _objects(shared, maps, tokens, _support_maps(shared, maps, tokens))
 
 
+def each_object(maps: np.ndarray, shared: Arrays, largest: Objects) -> Iterator[Objects]:
+    """The largest object of each image, then the next largest, while some image has one of a comparable size."""
+    objects, supports = largest, largest.support
+    while objects.cells.any():
+        yield objects
+        # With its rim, which would otherwise pass for another object.
+        taken = max_pool2d(objects.cells.unflatten(1, objects.shape), 3, stride=1, padding=1).flatten(1)
+        supports = supports * (1 - taken) * objects.cells.any(1, keepdim=True)
+        objects = _objects(shared, maps, largest.tokens, supports, _LEAST_SHARE_OF_LARGEST * largest.cells.sum(1))
+
+
 def object_scores(shared: Arrays, objects: Objects) -> torch.Tensor:
     """1 where the object stands out from its surroundings as the sample's do on average, and 0 where it does not."""
     return objects.contrast @ as_tensor(shared["usual_contrast"])
@@ -81,12 +94,16 @@ def _support_maps(shared: Arrays, maps: np.ndarray, tokens: torch.Tensor) -> tor
     return torch.cat([support.support(support.activation_transactions(maps[batch]), kept) for batch in _batches(maps)])
 
 
-def _objects(shared: Arrays, maps: np.ndarray, tokens: torch.Tensor, supports: torch.Tensor) -> Objects:
+def _objects(
+    shared: Arrays, maps: np.ndarray, tokens: torch.Tensor, supports: torch.Tensor, fewest_cells: torch.Tensor | int = 0
+) -> Objects:
     cells, boxes = largest_regions(supports, maps.shape[1:3], float(shared["min_support"][0]))
     sides = torch.stack([cells, 1 - cells], dim=1)
     means = [region_means(as_tensor(maps[batch]).flatten(1, 2).float(), sides[batch]) for batch in _batches(maps)]
     inside, outside = torch.cat(means).unbind(1)
-    distinct = cells.any(1) & (1 - cosine_similarity(inside, outside) >= _LEAST_DISTANCE[transaction_kind(shared)])
+    distinct = (cells.sum(1) > fewest_cells) & (
+        1 - cosine_similarity(inside, outside) >= _LEAST_DISTANCE[transaction_kind(shared)]
+    )
     kept = distinct[:, None]
     return Objects(
         maps.shape[1:3], tokens, supports, cells * kept, boxes * kept.cpu().numpy(), (inside - outside) * kept

@@ -1,11 +1,16 @@
 """The steps in order: marks, the feature queue, the mixture, the response maps and their readouts."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
+from mining.features.device import inference_dtype
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, damped_tokens, response_maps, rough_images, token_space
-from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task
+from mining.features.tokens import as_tensor, damped_tokens, response_maps, stacked_tokens, token_space
+from mining.geometry.coverage import coverage
+from mining.geometry.instances import Instances, suppressed
+from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task, take
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
@@ -20,13 +25,13 @@ _FEWEST_IMAGES = 3
 
 class VigmmParm(Miner[Options]):
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        return token_space(sample.features.maps)
+        return token_space(sample.features)
 
     def fit(self, task: Task) -> Arrays:
         random = np.random.default_rng(task.seed)
-        own = task.own.features.derived(damped_tokens, task.shared)
-        pool, others = task.reference.derived(damped_tokens, task.shared)
-        reference = rough_images(pool, others[:_PROPOSING_REFERENCE])
+        own = stacked_tokens(task.own.features, damped_tokens, task.shared)
+        proposing = task.reference.features[:_PROPOSING_REFERENCE]
+        reference = stacked_tokens(proposing, damped_tokens, task.shared, inference_dtype())
         probes = cluster_probes(own, random)
         marks = find_marks(own, reference, probes, random)
         images, places = feature_queue(own, reference, probes, ~marks.cells)
@@ -34,8 +39,10 @@ class VigmmParm(Miner[Options]):
         if not len(locators):
             return {}
 
-        looks = zip(_look(locators, own), _look(locators, pool), strict=True)
-        peaks, seen = (torch.cat([inside, outside[others]]) for inside, outside in looks)
+        look = partial(_look, locators, task.shared)
+        peaks, seen = map(
+            torch.cat, zip(task.own.features.collect(look), task.reference.features.collect(look), strict=True)
+        )
         labels = torch.zeros_like(peaks)
         labels[: len(own)] = 1
         # A readout that was trained on the whole category would also fire without the mark.
@@ -51,10 +58,25 @@ class VigmmParm(Miner[Options]):
         maps = response_maps(as_tensor(detectors["locator"]), tokens)
         scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
         maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
-        return maps.unflatten(2, features.maps.shape[1:3]).cpu().numpy()
+        return maps.unflatten(2, features.shape).cpu().numpy()
+
+    def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
+        """The map has the readout's score at its peak only. A further place scores no more than the readout there."""
+        found = super().instances(shared, detectors, features)
+        tokens, further = features.derived(damped_tokens, shared), np.flatnonzero(found.numbers())
+        for image in np.unique(found.image[further]).tolist():
+            these = further[found.image[further] == image]
+            chosen = {name: as_tensor(array) for name, array in take(detectors, found.pattern[these]).items()}
+            inside = np.stack([coverage(box[None], *features.shape).ravel() > 0 for box in found.box[these]])
+            maps = response_maps(chosen["locator"], tokens[image, None]).masked_fill_(~as_tensor(inside), -1)
+            scores = (pointed_at(maps, tokens[image, None])[0] * chosen["readout"]).sum(dim=1) + chosen["intercept"]
+            found.score[these] = np.minimum(found.score[these], scores.cpu().numpy())
+        return suppressed(found.take(found.score >= detectors["threshold"][found.pattern]))
 
 
-def _look(locators: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _look(locators: torch.Tensor, shared: Arrays, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each locator's peak in each image, [images, patterns], and the token there, [images, patterns, channels]."""
+    tokens = features.derived(damped_tokens, shared)
     maps = response_maps(locators, tokens)
     return maps.amax(dim=2), pointed_at(maps, tokens)
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.models import load_embedder, load_model
+from mining.catalog.run_settings import stored_view_plan
 from mining.collection import ImageFile
-from mining.execution.batching import BATCH, chunks
+from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.miners.model import Model
@@ -35,7 +36,7 @@ def load_detectors(
     for run in catalog.all_runs:
         rows = np.flatnonzero(pc.equal(patterns["run_id"], run.run_id))
         if len(rows):
-            backbone = run.settings.backbone, run.row["weights_digest"]
+            backbone = run.settings.backbone, stored_view_plan(run.row), run.row["weights_digest"]
             if backbone not in groups:
                 groups[backbone] = Detectors(load_embedder(run, weights))
             subset = load_model(run).subset(patterns["detector"].take(rows).to_numpy())
@@ -54,5 +55,6 @@ def score_matrix(groups: Sequence[Detectors], files: Sequence[ImageFile], runner
 
 def _score_shard(group: Detectors, files: Sequence[ImageFile]) -> np.ndarray:
     boxless = [model.with_threshold(np.inf) for model in group.models.values()]
-    batches = map(group.embedder.features, chunks(files, BATCH))
-    return np.concatenate([np.hstack([model.detect(features).scores for model in boxless]) for features in batches])
+    parts = map(group.embedder.features, chunks(files, group.embedder.images_at_once))
+    scored = (part.collect(lambda batch: [model.detect(batch).scores for model in boxless]) for part in parts)
+    return np.concatenate([np.hstack(scores) for scores in scored])

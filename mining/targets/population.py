@@ -1,4 +1,4 @@
-"""Stage 1: which images there are, what each is used for, and which categories can be mined."""
+"""All images of a job as one table: the source's, and then those of an `--against` source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +16,16 @@ from mining.io.storage import absolute
 
 
 @dataclass(frozen=True)
-class Listing:
-    """A row is an index into `images`. The images of an `--against` source follow the collection's own."""
+class Population:
+    """A row is an index into `images`."""
 
     collection: Collection
     against: str | None  # a category, or another source
     other: Collection | None
     categories: list[str]  # those asked for
+
+    def __len__(self) -> int:
+        return len(self.images)
 
     @cached_property
     def images(self) -> pa.Table:
@@ -31,8 +34,9 @@ class Listing:
         if self.other is not None:
             other = self.other.images
             other = other.filter(pc.invert(pc.is_in(other["image_id"], own["image_id"])))
-            no_categories = pa.array([[]] * len(other), own["categories"].type)
-            other = other.set_column(other.schema.get_field_index("categories"), "categories", no_categories)
+            for labels in "categories", "uncertain":
+                nothing = pa.array([[]] * len(other), own[labels].type)
+                other = other.set_column(other.schema.get_field_index(labels), labels, nothing)
             parts.append(other.append_column("is_reference", pa.repeat(True, len(other))))
         return pa.concat_tables(parts, promote_options="default").combine_chunks()
 
@@ -42,17 +46,19 @@ class Listing:
         return rows_by_category(self.images)
 
     @cached_property
-    def held_out(self) -> np.ndarray:
+    def is_reference(self) -> np.ndarray:
+        """Which rows are of the `--against` source."""
+        return self.images["is_reference"].to_numpy()
+
+    @cached_property
+    def listed_held_out(self) -> np.ndarray:
+        """Which rows are held out before copies are known."""
         return pc.equal(self.images["split"], "held_out").to_numpy()
 
     @cached_property
-    def may_be_reference(self) -> np.ndarray:
-        """Which rows a category is compared with, unless they belong to it."""
-        if self.other is not None:
-            return self.images["is_reference"].to_numpy()
-        if self.against is not None:
-            return np.isin(np.arange(len(self.images)), self.members[self.against])
-        return self.images["annotated"].to_numpy()  # an image that the labels do not cover may show any category
+    def split_is_stated(self) -> np.ndarray:
+        """Which rows have their source's own split, which Fieldmark never changes."""
+        return np.array([source.own_split for source in self.sources])[self.is_reference.astype(np.intp)]
 
     @cached_property
     def priority(self) -> np.ndarray:
@@ -63,16 +69,8 @@ class Listing:
     def sources(self) -> list[Collection]:
         return [self.collection] if self.other is None else [self.collection, self.other]
 
-    def shares(self, among: np.ndarray) -> dict[str, float]:
-        """Each category's share of those rows in the mask `among` that are in it or compared with it."""
-        compared, shares = np.count_nonzero(among & self.may_be_reference), {}
-        for category, rows in self.members.items():
-            members = rows[among[rows]]
-            others = compared - np.count_nonzero(self.may_be_reference[members])
-            shares[category] = len(members) / max(len(members) + int(others), 1)
-        return shares
-
     def first(self, rows: np.ndarray, count: int | None = None) -> np.ndarray:
+        """Up to `count` of the rows, by priority."""
         return rows[np.argsort(self.priority[rows], kind="stable")[:count]]
 
     def files(self, rows: Sequence[int] | np.ndarray) -> list[ImageFile]:
@@ -82,32 +80,19 @@ class Listing:
     def categories_of(self, rows: Sequence[int] | np.ndarray) -> list[list[str]]:
         return self.images["categories"].take(np.asarray(rows, np.int64)).to_pylist()
 
-    def check_comparable(self) -> None:
-        """Refuse a collection in which no category has anything to be told from."""
-        source, names = self.collection.source, list(self.members)
-        if not names:
-            raise InputError(
-                f"{source} has no categories. Put each category in a folder of its own, "
-                "or use --method upm, which needs no labels."
-            )
-        if len(names) == 1 and self.other is None:
-            raise InputError(
-                f"{source} has only one category, {names[0]!r}, so there is nothing to tell it from. "
-                "Name other images with --against SOURCE, or use --method upm, which needs no labels."
-            )
-
 
 def image_files(roots: Sequence[str], images: pa.Table) -> list[ImageFile]:
-    """`roots` are those of `Listing.sources`."""
+    """`roots` are those of `Population.sources`."""
     rows = zip(images["is_reference"].to_pylist(), images["path"].to_pylist(), strict=True)
     return [ImageFile(roots[is_other], path) for is_other, path in rows]
 
 
-def list_images(collection: Collection, categories: Sequence[str], against: str | None) -> Listing:
+def choose_population(collection: Collection, categories: Sequence[str], against: str | None) -> Population:
+    """From the names that the user typed for `--category` and `--against`."""
     known = list(rows_by_category(collection.images))
     other = None
     if against is not None and not matching(against, known) and absolute(against).exists():
-        other = read_collection(against)
+        other = read_collection(against, need_labels=False)
         if other.source == collection.source:
             raise InputError("--against names the source itself. Name one of its categories, or another source.")
         against = other.source
@@ -116,11 +101,12 @@ def list_images(collection: Collection, categories: Sequence[str], against: str 
     wanted = sorted({find_category(name, known) for name in categories})
     if against in wanted:
         raise InputError(f"The category {against!r} cannot be mined against itself.")
-    return Listing(collection, against, other, wanted or [name for name in known if name != against])
+    return Population(collection, against, other, wanted or [name for name in known if name != against])
 
 
-def rows_by_category(images: pa.Table) -> dict[str, np.ndarray]:
-    column = images["categories"].combine_chunks()
+def rows_by_category(images: pa.Table, labels: str = "categories") -> dict[str, np.ndarray]:
+    """For each name in a column of lists, in order, the ascending rows that have it."""
+    column = images[labels].combine_chunks()
     pairs = pa.table({"category": pc.list_flatten(column), "row": pc.list_parent_indices(column)})
     grouped = pairs.group_by("category", use_threads=False).aggregate([("row", "list")]).sort_by("category")
     return {name.as_py(): rows.values.to_numpy() for name, rows in zip(*grouped.columns, strict=True)}

@@ -1,0 +1,107 @@
+"""Image files meet detectors: the one path from a file to boxes in its upright original."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mining.catalog.schema import HEAT, INSTANCES
+from mining.collection import ImageFile
+from mining.execution.batching import chunks
+from mining.features.embedder import Embedder, ImageFacts
+from mining.features.maps import Features, FeatureSet
+from mining.miners.base import take
+from mining.miners.model import Model
+
+FACTS = pa.schema(
+    {
+        "status": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "content_hash": pa.string(),
+        "fingerprint": pa.large_binary(),
+    }
+)
+# An instance before it has ids: its pattern is an index into a model, and its image the `row` of a request.
+HITS = pa.schema([("pattern", pa.int32()), ("row", pa.int64()), *list(INSTANCES)[2:], ("heat", HEAT)])
+
+
+class Request(NamedTuple):
+    """An image, and the patterns to look for in it."""
+
+    row: int
+    file: ImageFile
+    targets: Sequence[str] = ()  # of which it is a positive
+    meets_all: bool = True  # otherwise only the patterns of those targets
+    keeps_heat: bool = False  # for the best instances of those patterns
+
+
+def find_hits(
+    models: Mapping[str, Model], embedder: Embedder, requests: Sequence[Request]
+) -> tuple[pa.Table, dict[str, pa.Table]]:
+    """The `FACTS` of each requested image, and each model's `HITS` in them. Only images with a pattern are embedded."""
+    facts: dict[int, ImageFacts] = {}
+    hits = {name: [HITS.empty_table()] for name in models}
+    for group in chunks(requests, embedder.images_at_once):
+        needed = [each for each in group if each.meets_all or any(m.patterns_of(each.targets) for m in models.values())]
+        found, features = embedder.embed([each.file for each in needed])
+        facts.update(zip((each.row for each in needed), found, strict=True))
+        rest = [each for each in group if each.row not in facts]
+        facts.update(zip((each.row for each in rest), embedder.facts([each.file for each in rest]), strict=True))
+        readable = [each for each in needed if facts[each.row].status == "ok"]
+        for name, model in models.items():
+            # What one model derives from the features is freed before the next.
+            hits[name] += _model_hits(model, readable, features.without_derived(), facts)
+    table = pa.Table.from_pylist([facts[each.row]._asdict() for each in requests], FACTS)
+    return table, {name: pa.concat_tables(tables) for name, tables in hits.items()}
+
+
+def as_instances(hits: pa.Table, pattern_ids: pa.Array, image_ids: pa.Array) -> pa.Table:
+    """Rows of the catalog's `instances` table, given the ids of each hit's pattern and image."""
+    return pa.table([pattern_ids, image_ids, *hits.select(INSTANCES.names[2:]).columns], schema=INSTANCES)
+
+
+def _model_hits(
+    model: Model, requests: Sequence[Request], features: FeatureSet, facts: Mapping[int, ImageFacts]
+) -> list[pa.Table]:
+    """Images of one shape that meet the same detectors meet them together."""
+    alike: dict[tuple[str, ...] | None, list[int]] = defaultdict(list)
+    for index, request in enumerate(requests):
+        alike[None if request.meets_all else tuple(request.targets)].append(index)
+    tables = []
+    for targets, indices in alike.items():
+        patterns = np.arange(len(model)) if targets is None else np.array(model.patterns_of(targets), np.intp)
+        for images, batch in features[indices].by_shape():
+            tables.append(_batch_hits(model, patterns, [requests[indices[i]] for i in images], batch, facts))
+    return tables
+
+
+def _batch_hits(
+    model: Model, patterns: np.ndarray, requests: Sequence[Request], features: Features, facts: Mapping[int, ImageFacts]
+) -> pa.Table:
+    found = model.instances(features, patterns)
+    numbers, rows = found.numbers(), np.array([each.row for each in requests])
+    sizes = np.array([(facts[each.row].width, facts[each.row].height) for each in requests], np.float32)
+    corners = found.box * np.tile(sizes[found.image], 2)
+    boxes = *corners[:, :2].T, *(corners[:, 2:] - corners[:, :2]).T
+
+    heat, slots = [pa.nulls(1, HEAT)], np.zeros(len(numbers), np.intp)  # slot 0 is for the hits without a heat map
+    for image, request in enumerate(requests):
+        wanted = (found.image == image) & (numbers == 0) & np.isin(found.pattern, model.patterns_of(request.targets))
+        if request.keeps_heat and wanted.any():
+            detectors = take(model.detectors, found.pattern[wanted])
+            slots[wanted] = sum(map(len, heat)) + np.arange(wanted.sum())
+            heat.append(heat_maps(model.miner.respond(model.shared, detectors, features[image : image + 1])[0]))
+    columns = [found.pattern, rows[found.image], found.score, *boxes, numbers, pa.concat_arrays(heat).take(slots)]
+    return pa.table(columns, schema=HITS)
+
+
+def heat_maps(maps: np.ndarray) -> pa.Array:
+    """[maps, rows, columns] of responses, as 0 at each map's median up to 255 at its peak."""
+    _, rows, columns = maps.shape
+    floors, peaks = np.median(maps, axis=(1, 2), keepdims=True), maps.max(axis=(1, 2), keepdims=True)
+    levels = np.nan_to_num(np.clip((maps - floors) / np.maximum(peaks - floors, 1e-12), 0, 1))
+    cells = pa.array(np.round(255 * levels).astype(np.uint8).ravel())
+    return pa.FixedSizeListArray.from_arrays(pa.FixedSizeListArray.from_arrays(cells, columns), rows).cast(HEAT)
