@@ -2,10 +2,7 @@
 
 import traceback
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from mining.catalog import Catalog
+from typing import Any, NamedTuple
 
 _MOST_NAMED = 50
 
@@ -31,9 +28,9 @@ class Failure(NamedTuple):
 
 
 class CategoriesFailed(InputError):
-    """Raised after the other categories are published. `catalog` is None if there were none."""
+    """Raised after the other categories are published. `catalog` is the `Catalog` with those, or None."""
 
-    def __init__(self, failures: Mapping[tuple[str, str | None], Failure], catalog: "Catalog | None") -> None:
+    def __init__(self, failures: Mapping[tuple[str, str | None], Failure], catalog: Any) -> None:
         lines = [
             f"  {method}, {'the collection' if category is None else repr(category)}: {failure.reason}"
             for (method, category), failure in failures.items()

@@ -19,27 +19,33 @@ TOP_DOWN += ["selection", "miners", "validation", "targets", "features", "grids"
 TOP_DOWN += ["progress", "execution", "io", "settings", "errors"]
 
 
-def imported_by(node):
-    """At any depth, except what only annotations need."""
-    if isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
-    elif isinstance(node, ast.Import):
-        yield from ([*alias.name.split("."), "__init__"] for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported_by(child)
+def module_name(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(file): file for file in PACKAGE.rglob("*.py")}
+
+
+def imported_by(module):
+    """At any depth, also for annotations."""
+    for node in ast.walk(ast.parse(MODULES[module].read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in MODULES else node.module
 
 
 def test_imports_point_down():
-    uses = {}
-    for file in PACKAGE.rglob("*.py"):
-        part, names = Path(file.relative_to(PACKAGE).parts[0]).stem, list(imported_by(ast.parse(file.read_bytes())))
-        assert not {name[0] for name in names} & {"ray", "ray_jobs", "typer"}, file
-        uses.setdefault(part, set()).update({name[1] for name in names if name[0] == "mining"} - {part})
-    for part, used in uses.items():
-        above = TOP_DOWN[: TOP_DOWN.index(part)] if part in TOP_DOWN else TOP_DOWN
-        assert not used.intersection(above), part
-    TopologicalSorter(uses).prepare()  # raises on a cycle among the shared files
+    for module in MODULES.keys() - {"mining"}:
+        above = TOP_DOWN[: TOP_DOWN.index(module.split(".")[1])]
+        forbidden = ("ray.", "ray_jobs.", "typer.", *(f"mining.{part}." for part in above))
+        assert not [name for name in imported_by(module) if f"{name}.".startswith(forbidden)], module
+
+
+def test_no_files_import_each_other_in_a_circle():
+    uses = {module: MODULES.keys() & set(imported_by(module)) for module in MODULES}
+    assert set(TopologicalSorter(uses).static_order()) == set(MODULES)  # raises on a circle
 
 
 def test_a_mistake_is_refused_without_waiting_for_torch(tmp_path):

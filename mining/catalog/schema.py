@@ -49,16 +49,6 @@ RUNS = pa.schema(
     }
 )
 
-FACTS = pa.schema(
-    {
-        "status": pa.string(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "content_hash": pa.string(),
-        "perceptual_hash": pa.binary(),
-    }
-)
-
 IMAGES = pa.schema(
     {
         "run_id": pa.string(),

@@ -14,7 +14,6 @@ from mining.catalog.files import CatalogFiles
 from mining.catalog.layout import StoredRun
 from mining.catalog.superseding import ListedRuns
 from mining.catalog.views import EMPTY_TABLES, define_views
-from mining.catalog.views import IS_OWN as IS_OWN
 from mining.errors import InputError
 
 _MISTAKES = (

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from mining.catalog import Catalog
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
-from mining.catalog.sql import IS_OWN
+from mining.catalog.views import IS_OWN
 from mining.collection import ImageFile
 from mining.detection.stored import Detectors, load_detectors
 from mining.errors import InputError

@@ -78,7 +78,7 @@ class Embedder:
             if item.pixels is not None:
                 batch = waiting[key := (item.pixels.shape, self.backbone.plan.tiles_of(item.view))]
                 batch.append(item)
-                if len(batch) * item.pixels[..., 0].size >= 0.9 * self.backbone.extractor().batch_pixels:
+                if (len(batch) + 0.5) * item.pixels[..., 0].size >= self.backbone.extractor().batch_pixels:
                     self._embed_batch(waiting.pop(key))
         for batch in waiting.values():
             self._embed_batch(batch)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import mining
-from ray_jobs.cli import options
+from ray_jobs.cli import choices, options
 from ray_jobs.cli.output import print_json, printable
 
 
@@ -14,6 +14,7 @@ def evaluate(
     catalog: options.CatalogPath,
     method: Annotated[str | None, Option(help="Only this method's runs.")] = None,
     section: Annotated[list[str] | None, Option(help="Only this section, such as classification. Repeatable.")] = None,
+    images: choices.Images = None,
     as_json: options.Json = False,
     engine: options.EngineName = None,
     address: options.Address = None,
@@ -24,7 +25,9 @@ def evaluate(
 
     opened = mining.Catalog.open(catalog)
     with open_engine(engine, address) as chosen:
-        runs = mining.evaluate(opened, method=method, section=section or (), engine=chosen, progress=ConsoleProgress())
+        runs = mining.evaluate(
+            opened, method=method, section=section or (), images=images, engine=chosen, progress=ConsoleProgress()
+        )
     if as_json:
         print_json(runs)
     else:

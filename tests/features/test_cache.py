@@ -13,8 +13,8 @@ from mining import InputError
 from mining.collection import ImageFile
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
-from mining.features.embedder import Embedder, View
-from mining.features.maps import Features
+from mining.features.embedder import Embedder
+from mining.features.views import View, ViewPlan
 from mining.io.digests import digest
 from mining.settings import BackboneSettings
 
@@ -123,20 +123,24 @@ class SmallGpu:
     """Gives each image its own pixels as a map, and has memory for `room` images."""
 
     def __init__(self, room):
-        self.room, self.batch_size, self.batches = room, 16, []
+        self.room, self.batch_pixels, self.batches = room, 16 * 32**2, []
 
     def __call__(self, pixels):
         self.batches.append(len(pixels))
         if len(pixels) > self.room:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return Features(pixels.astype(np.float16), pixels[:, 0, 0].astype(np.float16))
+        return pixels.astype(np.float16), pixels[:, 0, 0].astype(np.float16)
+
+
+def backbone(image_size=32, **settings):
+    return Backbone(BackboneSettings(image_size=image_size, **settings), "weights", ViewPlan(image_size=image_size), 4)
 
 
 @pytest.fixture
 def embedder(tmp_path, monkeypatch):
     def on(gpu, cache="cache"):
         monkeypatch.setattr(Backbone, "extractor", lambda self: gpu)
-        return Embedder(Backbone(BackboneSettings(image_size=32), "weights"), cache_in(tmp_path / cache, 10**9))
+        return Embedder(backbone(), cache_in(tmp_path / cache, 10**9), fingerprints=False)
 
     return on
 
@@ -156,7 +160,7 @@ def test_features_are_keyed_by_content_weights_and_preprocessing(embedder, tiles
     assert embeds(replace(first, precision="torch.float16"))
     assert embeds(replace(first, backbone=replace(first.backbone, weights_digest="others")))
     for change in {"image_size": 40}, {"layer": "blocks.3"}:
-        assert embeds(replace(first, backbone=Backbone(BackboneSettings(**{"image_size": 32} | change), "weights")))
+        assert embeds(replace(first, backbone=backbone(**change)))
     shutil.copy(tiles / "0000/0001.jpg", image)
     assert embeds(first)
 
@@ -164,7 +168,7 @@ def test_features_are_keyed_by_content_weights_and_preprocessing(embedder, tiles
 def test_out_of_gpu_memory_halves_the_batch_and_keeps_it_so(embedder, tiles):
     files = [ImageFile(str(tiles), f"0000/{number:04}.jpg") for number in range(40)]
     expected = embedder(SmallGpu(16), "roomy").features(files)
-    np.testing.assert_array_equal(embedder(gpu := SmallGpu(5)).features(files).maps, expected.maps)
+    np.testing.assert_array_equal(embedder(gpu := SmallGpu(5)).features(files).grids, expected.grids)
     assert gpu.batches == [16, 8, 4, 4, 8, 4, 4] + [4] * 6
     with pytest.raises(InputError, match="--image-size"):
         embedder(SmallGpu(0), "cramped").features(files)

@@ -102,7 +102,9 @@ def saved(model, tmp_path, rename=lambda key: key):
 @torch.no_grad()
 def output_of(model, layer, inputs):
     outputs = []
-    with model.get_submodule(layer).register_forward_hook(lambda *arguments: outputs.append(copy.deepcopy(arguments[2]))):
+    with model.get_submodule(layer).register_forward_hook(
+        lambda *arguments: outputs.append(copy.deepcopy(arguments[2]))
+    ):
         model.eval()(inputs)
     return outputs[0]
 
