@@ -8,6 +8,11 @@ IMAGE_SUFFIXES = (
     *(".heif", ".hif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp", ".flv")
+UNREAD_PICTURE_SUFFIXES = (
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".jxl", ".svg", ".psd", ".dcm", ".exr"),
+)
+UNREAD_CONTAINER_SUFFIXES = (".7z", ".rar", ".zst", ".arrow", ".tfrecord", ".tfrec", ".rec", ".mdb", ".h5", ".npz")
 
 _PAPERWORK = re.compile(
     r"(?:^|/)(?:readme|licen[cs]e|copying|notice|citation|changelog|attribution|credits|md5sums|sha\d+sums)[^/]*$"
@@ -22,6 +27,11 @@ def is_image_name(path: str) -> bool:
 
 def is_archive_name(path: str) -> bool:
     return path.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def is_other_media(path: str) -> bool:
+    """Videos, pictures that cannot be decoded, and the notes that photo editors keep on a picture."""
+    return path.lower().endswith((*VIDEO_SUFFIXES, *UNREAD_PICTURE_SUFFIXES, ".xmp", ".aae"))
 
 
 def is_paperwork(path: str) -> bool:
@@ -39,6 +49,11 @@ def suffix(path: str) -> str:
 
 def stem(path: str) -> str:
     return without_suffix(posixpath.basename(path))
+
+
+def unpadded(name: str) -> str:
+    """007 as a spreadsheet keeps it: 7. Other names stay as they are."""
+    return (name.lstrip("0") or "0") if name.isdigit() else name
 
 
 def words(name: str) -> list[str]:

@@ -49,7 +49,7 @@ def inspect_collection(collection: Collection, progress: Callable[[int], None] |
     if len(skipped) == len(collection.images):
         raise InputError(
             f"None of the {len(skipped):,} image(s) of {collection.source} can be read. "
-            f"The first is {skipped[0]['path']}: {skipped[0]['reason']}."
+            f"The first is {skipped[0]['path'][:300]}: {skipped[0]['reason']}."
         )
     return Inspection(
         format=collection.format,

@@ -3,21 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mining.collection.files import is_archive_name, is_image_name, is_paperwork, printable, suffix
+from mining.collection.files import (
+    UNREAD_CONTAINER_SUFFIXES,
+    UNREAD_PICTURE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_archive_name,
+    is_image_name,
+    is_paperwork,
+    printable,
+    suffix,
+)
 from mining.collection.source import Source
 from mining.io.names import some
 
-_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp", ".flv")
-_PICTURES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".jxl", ".svg", ".psd", ".dcm", ".exr")
 _ANNOTATIONS = (".txt", ".json", ".xml", ".yaml", ".yml", ".names", ".labels", ".cache", ".meta", ".bin", "")
 
 
 def left_out(source: Source, listed: set[str], used: frozenset[str] | None) -> Iterator[str]:
     """`listed` are the images' paths. Without `used`, any file of a kind that holds annotations counts as read."""
-    files = set(source.files)
-    opened = {path for path in source.loose_files if is_archive_name(path) and path not in files}
+    files = {source.named} if source.named else set(source.files)
+    if not source.named:  # The members of an archive that was opened stand for it.
+        files.update(path for path in source.loose_files if not is_archive_name(path))
     groups: dict[str, list[str]] = defaultdict(list)
-    for path in sorted(files.union(source.loose_files) - opened - (used or set())):
+    for path in sorted(files - (used or set())):
         if printable(path) not in listed and (sentence := _sentence(source, path, used is None)):
             groups[sentence].append(printable(path))
     for sentence, paths in groups.items():
@@ -26,16 +34,18 @@ def left_out(source: Source, listed: set[str], used: frozenset[str] | None) -> I
 
 
 def _sentence(source: Source, path: str, annotations_were_read: bool) -> str | None:
-    if path in source.masks:
+    if not source.named and path in source.masks:
         return "{count} mask(s) or other annotation picture(s), which only evaluation uses: {example}."
     if is_image_name(path):
         return "{count} image file(s) that the annotations do not cover: {example}."
     if is_archive_name(path):
         return "{count} archive(s): {example}. To read one, give it as the source, or unpack the archive around it."
-    if suffix(path) in _VIDEOS:
+    if suffix(path) in VIDEO_SUFFIXES:
         return "{count} video(s): {example}. To mine one, save its frames as images."
-    if suffix(path) in _PICTURES:
+    if suffix(path) in UNREAD_PICTURE_SUFFIXES:
         return "{count} picture(s) in unsupported formats: {example}. Convert them first."
+    if suffix(path) in UNREAD_CONTAINER_SUFFIXES:
+        return "{count} file(s) of a kind that is not opened: {example}. If they hold images, unpack them first."
     if is_paperwork(path) or (annotations_were_read and suffix(path) in _ANNOTATIONS):
         return None
     return "{count} other file(s) ({kinds}): {example}."

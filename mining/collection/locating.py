@@ -9,7 +9,7 @@ from itertools import groupby
 from urllib.parse import unquote
 
 from mining.collection import stored
-from mining.collection.files import is_image_name, stem, without_suffix
+from mining.collection.files import is_image_name, stem, unpadded, without_suffix
 from mining.collection.listing import Row, is_training, split_of_file
 from mining.collection.pairing import ImagesByName
 from mining.collection.source import Source
@@ -22,13 +22,16 @@ _PLACES = (
 )
 _SAMPLE_SIZE = 500
 _MAX_DEPTH = 32
+_IN_ARCHIVE = re.compile(r"\.t(?:ar|gz)(?:\.\w+)?/")
 _FIELD = re.compile(r"\.[a-z_]+$")
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]*)?/data/(?:local-files/?\?d=(?P<local>[^&]*)|(?P<upload>upload/.*))")
 _UPLOAD_PREFIX = re.compile(r"(?:^|.*/)upload/(?:\d+/)?[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 
 
 class Locator:
-    """Looks paths up whatever their letter case and accents' encoding, and images also without their ending."""
+    """Looks paths up whatever their letter case and accents' encoding, and images also without their ending or
+    the zeros before their number.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -94,7 +97,8 @@ class Locator:
         if prefix not in self._folders:
             spelled, names = self._list(prefix)
             names.sort()
-            spellings = {folded(without_suffix(name)): name for name in names if is_image_name(name)}
+            stems = {folded(without_suffix(name)): name for name in names if is_image_name(name)}
+            spellings = {unpadded(key): name for key, name in stems.items()} | stems
             spellings.update((folded(name), name) for name in names)
             spellings.update((name, name) for name in names)
             self._folders[prefix] = spelled, spellings
@@ -115,8 +119,8 @@ class Locator:
         images = defaultdict(list)
         for image in self.source.images:
             name = folded(posixpath.basename(image))
-            images[name].append(image)
-            images[without_suffix(name)].append(image)
+            for spelling in {name, without_suffix(name), unpadded(without_suffix(name))}:
+                images[spelling].append(image)
         return dict(images)
 
     @cached_property
@@ -133,7 +137,8 @@ class Locator:
         """The images whose folded path ends in each way, with and without the file ending."""
         images = defaultdict(list)
         for image in self.source.images:
-            for ending in _endings(folded(image)) + _endings(folded(without_suffix(image))):
+            bare = _endings(folded(without_suffix(image)))
+            for ending in {*_endings(folded(image)), *bare, unpadded(bare[-1])}:
                 images[ending].append(image)
         return dict(images)
 
@@ -183,7 +188,7 @@ def sidecars(source: Source, *suffixes: str) -> dict[str, str]:
 def _sample_name(path: str) -> str:
     """The stem. In WebDataset's shards, without the name of the field: 7.input.jpg goes with 7.output.cls."""
     name = folded(stem(without_suffix(path) if is_image_name(stem(path)) else path))
-    return _FIELD.sub("", name) if ".tar/" in path else name
+    return _FIELD.sub("", name) if _IN_ARCHIVE.search(path) else name
 
 
 def _as_path(text: str) -> str:

@@ -13,12 +13,15 @@ from mining.collection.listing import is_split_name
 from mining.collection.pairing import ImagesByName, folders_of
 
 _MASK = re.compile(
-    r"masks?|gts?|groundtruths?|seg|segs|segm|segmaps?|segmentations?|labels?|annotations?|anns?|annot|trimaps?"
-    r"|mattes?|manual|semantic|instances?|panoptic|stuffthingmaps"
+    r"masks?|gts?|groundtruths?|seg|segs|segm|segmaps?|segmentations?|labels?|annotations?|anns?|annos?|(?:train|val|test)?annot|trimaps?"
+    r"|masken|masques|targets|mattes?|manual|semantic|instances?|panoptic|stuffthingmaps"
 )
-_OTHER_ANNOTATION = re.compile(r"depths?|disparity|normals|overlays?|heatmaps?|saliency|superpixels|fixations?")
+_OTHER_ANNOTATION = re.compile(
+    r"depths?|disparity|normals|overlays?|heatmaps?|saliency|superpixels|fixations?|visuali[sz]ations?"
+)
 _FILLER = re.compile(r"\d+|st|nd|of|maps?|class|object|fine|coarse|colou?r|ids?|binary|pixel|png|train|val|test")
 _PHOTO = re.compile(r"images?|imgs?|jpegimages|photos?|pictures?|frames?|input|rgb|sat|raw|originals?|data")
+_LAST_WORD = re.compile(r"[-_. ][A-Za-z]+(?=\.\w+$)")
 _NEGATION = {"no", "non", "not", "with", "without"}
 _SAMPLE_SIZE = 5
 _FLAT_SHARE = 0.75
@@ -42,7 +45,7 @@ def find_masks(pictures: Sequence[str], read: ReadFile) -> dict[str, str | None]
     masks: dict[str, str | None] = {}
     photos_are_flat = _look_like_masks(photos, read)
     for (marker, _), group in groups.items():
-        pairs = {path: by_name.nearest(path) for path in group}
+        pairs = {path: by_name.nearest(path) or by_name.nearest(_without_last_word(path)) for path in group}
         filed = sum(photo is not None and _is_filed_as_annotation(path, photo) for path, photo in pairs.items())
         if (marker and 2 * filed >= len(group)) or (not photos_are_flat and _look_like_masks(group, read)):
             masks.update(pairs)
@@ -69,7 +72,10 @@ def mask_boxes(path: str, read: ReadFile) -> Iterator[tuple[float, float, float,
 
 
 def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
-    """By the word that casts doubt on them and their folder's name. A PNG named like a JPEG beside it has no word."""
+    """By the word that casts doubt on them, and their folder's name.
+
+    Without such a word: 1.png beside 1.jpg, and 1_lesion.png beside 1.png. Only their pixels can tell.
+    """
     folders = {folder: folder.split("/") for folder in set(map(posixpath.dirname, pictures))}
     # Beside no_mask, the word mask names a category.
     named_categories = {
@@ -81,6 +87,7 @@ def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
         for folder, names in folders.items()
     }
     jpegs = {without_suffix(path) for path in pictures if path.lower().endswith((".jpg", ".jpeg"))}
+    stems = set(map(without_suffix, pictures))
     may_be_marked = re.compile(f"{_MASK.pattern}|{_OTHER_ANNOTATION.pattern}", re.IGNORECASE).search
     groups = defaultdict(list)
     for path in pictures:
@@ -92,7 +99,13 @@ def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
             groups[marker, place].append(path)
         elif name.lower().endswith(".png") and without_suffix(path) in jpegs:
             groups["", ""].append(path)
+        elif (shorter := _without_last_word(path)) != path and without_suffix(shorter) in stems:
+            groups["", words(stem(name))[-1]].append(path)
     return groups
+
+
+def _without_last_word(path: str) -> str:
+    return _LAST_WORD.sub("", path)
 
 
 def _is_marker(word: str) -> bool:

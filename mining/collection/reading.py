@@ -80,7 +80,7 @@ def _read(name: str, source: Source, options: SourceOptions) -> Collection:
         raise InputError(
             f"Found no table that names the images at {name}. Check the path, or leave out the column options."
         )
-    notes = [] if source.named else list(left_out(source, set(), frozenset()))
+    notes = list(left_out(source, set(), frozenset()))
     advice = "Give a folder or an archive of images, a table or an annotation file with its images, or one image."
     raise InputError(" ".join([f"Found no images in {name}.", *notes, advice]))
 
@@ -112,11 +112,11 @@ def _collection(name: str, source: Source, format_name: str, listing: Listing) -
 
 def _description(format_name: str, listing: Listing, images: pa.Table, own_split: bool) -> str:
     names = sorted(pc.list_flatten(images["categories"]).unique().to_pylist())
-    categories = f"{len(names):,} categories ({some(names, 4)})" if len(names) != 1 else f"1 category ({names[0]})"
+    count = "1 category" if len(names) == 1 else f"{len(names):,} categories"
+    categories = f"{count} ({some(names, 4)}) from {printable(listing.origin)}" if names else "no categories"
     held_out = pc.sum(pc.equal(images["split"], "held_out")).as_py()
     return (
-        f"Read {len(images):,} images as {format_name}, with {categories if names else 'no categories'} "
-        f"from {printable(listing.origin)}.\n"
+        f"Read {len(images):,} images as {format_name}, with {categories}.\n"
         f"{held_out:,} are held out, {'as the source splits them' if own_split else 'chosen at random'}."
     )
 
@@ -136,7 +136,10 @@ def _source_at(location: str) -> Source:
         if stored.is_folder(location):
             return Source(location)
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"The source {printable(location)} does not exist. Check the path.") from None
+        advice = (
+            "Patterns are not expanded: give the folder." if "*" in location or "{" in location else "Check the path."
+        )
+        raise InputError(f"The source {printable(location)} does not exist. {advice}") from None
     folder, name = posixpath.split(location) if "://" in location else os.path.split(location)
     if name.lower().endswith(".json") and Path(folder).name.lower() == "annotations":
         return Source(str(UPath(folder).parent), f"{Path(folder).name}/{name}")  # COCO's images lie beside that folder.

@@ -7,6 +7,7 @@ from functools import cached_property
 from bs4.dammit import UnicodeDammit
 
 from mining.collection import stored
+from mining.collection.containers.inflating import gunzipped
 from mining.collection.files import is_archive_name, is_image_name, printable
 from mining.collection.masks import find_masks
 from mining.collection.walking import walk
@@ -60,7 +61,7 @@ class Source:
 
     def read_text(self, path: str, limit: int | None = None) -> str:
         try:
-            data = self.read_bytes(path, limit)
+            data = gunzipped(self.read_bytes(path), limit) if path.endswith(".gz") else self.read_bytes(path, limit)
         except OSError as error:
             raise self.error(path, f"cannot be read ({error.strerror or error}).") from error
         return (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""

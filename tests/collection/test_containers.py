@@ -78,6 +78,7 @@ def test_an_archive_reads_as_its_unpacked_folder(tree, name, as_new_process, mon
             "s-1.tar": {"0.jpg": b"", "0.json": b'{"label": "dog"}'},
         },
         {"s-0.tar": {"0.in.jpg": b"", "0.out.cls": b"cat", "1.in.jpg": b"", "1.out.cls": b"dog"}},
+        {"s-0.tar.gz": {"0.in.jpg": b"", "0.label": b"cat", "1.in.jpg": b"", "1.label": b"dog"}},
         {"cat/1.jpg": None, "dog/2.jpg": None, "old.zip": ["bird/3.jpg"]},
     ],
 )
@@ -89,6 +90,14 @@ def test_a_folder_of_archives(tree, archives):
         for name, content in archives.items()
     }
     assert read_collection(tree(files=files)).images["categories"].to_pylist() == [["cat"], ["dog"]]
+
+
+def test_a_tar_of_one_tar_for_each_class(tree):
+    inner = {"cat": {"1.jpg": b"one", "2.jpg": b"two" * 999}, "dog": {"1.jpg": b"three"}}
+    outer = packed("a.tar", {f"{name}.tar": packed("a.tar", files) for name, files in inner.items()})
+    collection = read_collection(tree(files={"a.tar": outer}) / "a.tar")
+    assert collection.images["categories"].to_pylist() == [["cat"], ["cat"], ["dog"]]
+    assert list(contents(collection).values()) == [b"one", b"two" * 999, b"three"]
 
 
 def test_shards_without_labels_give_a_split_and_no_categories(tree, column):
@@ -151,6 +160,12 @@ def test_other_shapes_of_parquet(tree, columns, features, categories):
         collection = read_collection(source)
         assert collection.images["categories"].to_pylist() == categories
         assert list(contents(collection).values()) == [b"a", b"b"]
+
+
+def test_a_column_of_images_is_known_by_its_content(tree):
+    photo = (tree("../1.jpg").parent / "1.jpg").read_bytes()
+    data = parquet({"embedding": [b"1234"], "blob": [photo], "label": ["x"]})
+    assert list(contents(read_collection(tree(files={"a.parquet": data}))).values()) == [photo]
 
 
 def test_parquet_that_needs_a_choice(tree):

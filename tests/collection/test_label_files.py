@@ -1,5 +1,6 @@
 """Labels as people keep them: each is used, or stops the reading with the option to give, or is harmless."""
 
+import gzip
 import io
 import json
 import zipfile
@@ -31,12 +32,12 @@ def sidecars(ending, content, paths=PATIENTS):
     return {path[:-4] + ending: content(label) for path, label in zip(paths, LABELS, strict=True)}
 
 
-def workbook(*sheets, merged=""):
+def workbook(*sheets, merged="", names="AB"):
     """The least that makes an Excel file."""
     main, relations = "http://schemas.openxmlformats.org/spreadsheetml/2006/main", "http://x/relationships"
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as book:
-        listed = "".join(f'<sheet name="S{n}" sheetId="{n + 1}" r:id="r{n}"/>' for n in range(len(sheets)))
+        listed = "".join(f'<sheet name="{names[n]}" sheetId="{n + 1}" r:id="r{n}"/>' for n in range(len(sheets)))
         links = "".join(
             f'<Relationship Id="r{n}" Target="worksheets/{n}.xml" Type="{relations}/worksheet"/>'
             for n in range(len(sheets))
@@ -132,6 +133,28 @@ USED = {
     ),
     "Supervisely": sidecars(".jpg.json", lambda label: {"tags": [], "objects": [{"classTitle": label}]}),
     "a word in a text file": sidecars(".txt", lambda label: label),
+    "KITTI": sidecars(".txt", lambda label: f"{label} 0.00 0 -1.57 599.41 156.40 629.75 189.25"),
+    "DOTA": sidecars(".txt", lambda label: f"gsd:0.1\n1 2 3 4 5 6 7 8 {label} 0"),
+    "LabelMe's XML": sidecars(
+        ".xml",
+        lambda label: (
+            f"<annotation><object><name>{label}</name></object>"
+            "<object><name>bird</name><deleted>1</deleted></object></annotation>"
+        ),
+    ),
+    "gzip": {"m.csv.gz": gzip.compress(lines("{path},{label}", head="path,label\n").encode())},
+    "boxes without a header": {"m.csv": lines("{path},{dog},{dog},1{dog},2{dog},{label}")},
+    "a sheet for each class": {"m.xlsx": workbook(*("\n".join(BY_LABEL[c]) for c in BY_LABEL), names=list(BY_LABEL))},
+    "marks above a row of totals": {
+        "m.xlsx": workbook(
+            "file,cat,dog\n" + "".join(f"{p},{c == 'cat'},{c == 'dog'}\n" for p, c in BY_PATH.items()) + "Total,3,3"
+        )
+    },
+    "FiftyOne samples": {
+        "samples.json": {
+            "samples": [{"filepath": p, "tags": [], "ground_truth": {"label": c}} for p, c in BY_PATH.items()]
+        }
+    },
     "COCO panoptic": {
         "panoptic.json": {
             "images": [{"id": n, "file_name": path} for n, path in enumerate(PATIENTS)],
@@ -162,6 +185,13 @@ UNCLEAR = {
     "columns without a header": ({"m.txt": lines("{stem} {dog} {dog} 1{dog}")}, "--category-column"),
     "unknown XML": ({"m.xml": lines('<i src="{name}" class="{label}"/>', head="<set>") + "</set>"}, "--format folders"),
     "unknown XML, no telling word": ({"m.xml": lines("<{label}>{name}</{label}>", head="<a>") + "</a>"}, "m.xml"),
+    "no ending": ({"index": lines("{path} {label}")}, "index: names the images"),
+    "MATLAB": ({"devkit/annos.mat": b"MATLAB 5.0\0\xff"}, "annos.mat"),
+    "a table in a zip": ({"train.csv.zip": b"PK"}, "train.csv.zip"),
+    "a gzip that is cut short": ({"m.csv.gz": gzip.compress(b"path,label")[:-9]}, "cut short"),
+    "YAML for each image": (sidecars(".yaml", "label: {}".format), "scan0.yaml: this and 5 more"),
+    "YOLO without names": (sidecars(".txt", lambda label: "0 0.5 0.5 1 1"), "--format yolo"),
+    "shares of votes": ({"m.csv": lines("{path},0.{n},0.9{n}", head="path,cat,dog\n")}, "--category-column"),
     "YAML": ({"labels.yaml": lines("{path}: {label}")}, "labels.yaml"),
     "names that match no image": ({"labels.csv": lines("X{n},{label}", head="id,label\n")}, "labels.csv"),
     "a typing error among marks": (
@@ -271,6 +301,28 @@ def test_a_table_without_folders_finds_the_images_of_its_split(tree, column):
     assert column(read_collection(root)) == {"train_images/1.jpg": ["cat"], "train_images/2.jpg": ["dog"]}
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"val.csv": "file,label\nc.jpg,cat\nd.jpg,dog"},
+        {
+            "val/val_annotations.txt": "c.jpg\tcat\t0\t1\t9\t9\nd.jpg\tdog\t2\t2\t8\t9",
+            "train/cat/boxes.txt": "a.jpg\t0\t1\t9\t9",
+        },
+    ],
+)
+def test_class_folders_for_training_and_a_table_for_the_rest(tree, column, files):
+    expected = {"train/cat/a.jpg": "cat", "train/dog/b.jpg": "dog", "val/c.jpg": "cat", "val/d.jpg": "dog"}
+    collection = read_collection(tree(*expected, files=files))
+    assert column(collection) == {path: [label] for path, label in expected.items()}
+    assert collection.images["split"].to_pylist() == ["fit", "fit", "held_out", "held_out"]
+
+
+def test_numbers_that_lost_their_zeros_in_a_spreadsheet(tree, column):
+    root = tree("scans/001.jpg", "scans/010.jpg", files={"t.xlsx": workbook("ID,Diagnosis\n1,x\n10,y")})
+    assert column(read_collection(root)) == {"scans/001.jpg": ["x"], "scans/010.jpg": ["y"]}
+
+
 def test_images_that_go_on_in_a_second_folder(tree, column):
     root = tree("images/a.jpg", "images_2/b.jpg", files={"t.csv": "file,label\na.jpg,x\nb.jpg,y"})
     assert column(read_collection(root)) == {"images/a.jpg": ["x"], "images_2/b.jpg": ["y"]}
@@ -323,6 +375,14 @@ def test_several_labels_in_a_cell(tree, cell):
 )
 def test_names_with_spaces_or_commas_stay_whole(tree, cells):
     assert read_cells(tree, "label", cells)["categories"] == [[cell] for cell in cells]
+
+
+def test_rarer_separators(tree):
+    assert read_cells(tree, "label", ["a b", "c", '"a b\nc"'])["categories"][2] == ["a b", "c"]
+    with pytest.raises(InputError, match=r"--category-separator \+"):
+        read_cells(tree, "label", ["a", "b", "a+b"])
+    assert read_cells(tree, "label", ["a", "b", "a+b"], category_separator="+")["categories"][2] == ["a", "b"]
+    assert read_cells(tree, "one\ttwo", ["a\tb", "b\t"], category_column="one,two")["categories"] == [["a", "b"], ["b"]]
 
 
 def test_spaces_that_may_separate_labels_need_a_choice(tree):

@@ -30,6 +30,7 @@ def mask(background=0, value=255):
     [
         ("{}/a (1).png", "{}/a (1)_mask.png", mask()),
         ("{}/1.jpg", "{}/1.png", mask(value=1)),
+        ("{}/a1.png", "{}/a1_lesion.png", mask()),
         ("{}/images/1.png", "{}/masks/1.png", mask()),
         ("images/{}/1.jpg", "segmentations/{}/1.png", mask()),
         ("images/{}/1.jpg", "annotations/trimaps/{}/1.png", mask(2, 1)),
@@ -57,6 +58,7 @@ def test_masks_are_no_photos_but_give_boxes(tree, column, photo, annotation, con
         ["train/mask/1.png", "train/hat/1.png", "test/mask/1.png", "test/hat/1.png"],
         ["label/label_1.png", "barcode/barcode_1.png"],
         ["cat/1.png", "cat/1.jpg", "dog/1.png"],
+        ["cat/1.png", "cat/1_flipped.png", "dog/1.png"],
     ],
 )
 def test_categories_that_are_called_like_masks_stay(tree, column, paths, content):
@@ -90,11 +92,7 @@ def test_a_category_that_the_training_split_lacks_is_on_both_sides(tree, column)
             {"category_level": "2"},
             {"cat", "dog", "cow"},
         ),
-        (
-            [f"photos/{name}_{n}.jpg" for name in ("Maine_Coon", "pug") for n in (1, 20)],
-            {"category_pattern": r"^(.*?)[-_. ]*\d"},
-            {"Maine_Coon", "pug"},
-        ),
+        ([f"{p}/{c}/1.jpg" for p in (10253, 8863, 9250) for c in "01"], {"category_level": "2"}, {"0", "1"}),
     ],
 )
 def test_categories_elsewhere_in_the_path_are_suggested(tree, paths, option, categories):
@@ -107,6 +105,33 @@ def test_categories_elsewhere_in_the_path_are_suggested(tree, paths, option, cat
 
 
 @pytest.mark.parametrize(
+    ("template", "categories"),
+    [
+        ("photos/{name}_{n}.jpg", {"Maine_Coon", "pug"}),
+        ("{name} ({n}).jpg", {"cat", "dog"}),
+        ("{name}_a{n}f{n}e.jpg", {"cat", "dog"}),
+        ("IMG_{n:04}_{name}.jpg", {"cat", "sled dog"}),
+        ("train/{name}_{n}.jpg", {"0", "10"}),
+    ],
+)
+def test_the_suggested_pattern_finds_the_categories_in_file_names(tree, template, categories):
+    root = tree(*(template.format(name=name, n=n) for name in categories for n in (1, 20, 33)))
+    with pytest.raises(InputError, match="--category-pattern") as stopped:
+        read_collection(root)
+    options = SourceOptions(category_pattern=str(stopped.value).split("'")[1])
+    assert inspect_collection(read_collection(root, options)).categories == dict.fromkeys(categories, 3)
+
+
+@pytest.mark.parametrize("template", ["cars_{}", "{}_imgs", "{} dataset", "{0}/{0}"])
+def test_split_folders_with_longer_names(tree, column, template):
+    sides = {"train": "fit", "test": "held_out"}
+    expected = {f"{template.format(s)}/{c}/1.jpg": side for s, side in sides.items() for c in ("cat", "dog")}
+    collection = read_collection(tree(*expected))
+    assert column(collection, "split") == expected
+    assert inspect_collection(collection).categories == {"cat": 2, "dog": 2}
+
+
+@pytest.mark.parametrize(
     ("paths", "categories"),
     [
         ([f"{c}/{y}/1.jpg" for c in ("cat", "dog") for y in (2019, 2020, 2021)], {"cat", "dog"}),
@@ -116,6 +141,8 @@ def test_categories_elsewhere_in_the_path_are_suggested(tree, paths, option, cat
         (["HAM_images_part_1/1.jpg", "HAM_images_part_2/2.jpg"], set()),
         (["photos/IMG_1.jpg", "photos/IMG_2.jpg", "photos/DSC_1.jpg", "photos/DSC_2.jpg"], set()),
         (["photos/1.jpg", "drawings/1.jpg"], {"photos", "drawings"}),
+        (["train/train/1.jpg", "test/test/1.jpg"], set()),
+        (["freight_train/1.jpg", "test_tube/1.jpg", "bus/1.jpg"], {"freight_train", "test_tube", "bus"}),
     ],
 )
 def test_folders_that_are_no_categories(tree, paths, categories):
@@ -154,6 +181,11 @@ def test_yolo_settings_find_their_data_and_split(tree, file, path, source):
         ("night", "held_out"),
     ]
     assert inspect_collection(collection).categories == {"cat": 2}
+
+
+def test_yolo_settings_without_names(tree, column):
+    files = {"data.yaml": "train: images\nnc: 2", "labels/1.txt": "1 0.5 0.5 1 1"}
+    assert column(read_collection(tree("images/1.jpg", files=files) / "data.yaml")) == {"images/1.jpg": ["1"]}
 
 
 def test_cvat_boxes_subsets_and_tracks(tree, column):

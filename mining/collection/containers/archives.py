@@ -125,21 +125,32 @@ def _open_tar(file: StoredFile) -> Archive:
     compressed = inflated(file)
     read, reader_bytes = compressed or (file.read, 0)
     read_in_order = buffered(read if compressed else partial(file.read, in_order=True))
+    members = _tar_members(read_in_order)
+    if not compressed:
+        save_index(file, {name: member[:2] for name, member in members.items()})
+    return Archive(members, read, reader_bytes)
+
+
+def _tar_members(read: ReadRange, is_inner: bool = False) -> dict[str, Member]:
     members, links = {}, {}
-    for entry in _tar_entries(read_in_order):
-        name = _member_name(entry.name)
-        if entry.isreg() and not entry.issparse():
+    for entry in _tar_entries(read):
+        name, start = _member_name(entry.name), entry.offset_data
+        if entry.isreg() and name.lower().endswith(".tar") and not is_inner:  # ImageNet has one for each class.
+            for path, member in _tar_members(partial(_read_within, read, start, entry.size), is_inner=True).items():
+                members[f"{name}/{path}"] = member._replace(start=start + member.start)
+        elif entry.isreg() and not entry.issparse():
             keep = entry.size < _KEPT_BELOW and not is_image_name(name)
-            content = read_in_order(entry.offset_data, entry.size) if keep else None
-            members[name] = Member(entry.offset_data, entry.size, content=content)
+            members[name] = Member(start, entry.size, content=read(start, entry.size) if keep else None)
         elif entry.islnk() or entry.issym():
             folder = posixpath.dirname(name) if entry.issym() else ""
             links[name] = _member_name(posixpath.normpath(posixpath.join(folder, entry.linkname)))
     # A link that leads out of the archive is never followed. It reads as an empty file.
     members.update({name: members.get(target, Member(0, 0)) for name, target in links.items()})
-    if not compressed:
-        save_index(file, {name: member[:2] for name, member in members.items()})
-    return Archive(members, read, reader_bytes)
+    return members
+
+
+def _read_within(read: ReadRange, first: int, length: int, start: int, size: int) -> bytes:
+    return read(first + start, max(min(size, length - start), 0))
 
 
 def _tar_entries(read: ReadRange) -> Iterator[tarfile.TarInfo]:

@@ -1,6 +1,8 @@
 """Reading any part of a compressed file, within limits on how far it may inflate."""
 
 import bz2
+import gzip
+import io
 import lzma
 import zlib
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Any
 
 from mining.collection.containers.memory import BLOCKS
 from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream, from_blocks
+from mining.collection.outages import FileFault
 from mining.errors import InputError
 
 MAX_RATIO = 100
@@ -30,12 +33,26 @@ def check_inflation(file: StoredFile, packed: int, inflated: int) -> None:
         raise InputError(f"{file.location} inflates too far: {INFLATION_LIMIT}.")
 
 
+def gunzipped(data: bytes, limit: int | None = None) -> bytes:
+    """The content of a .gz file, or its first `limit` bytes. Raises OSError."""
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            parts, size = [], 0
+            while (limit is None or size < limit) and (part := stream.read(2**20)):
+                parts.append(part)
+                if inflates_too_far(len(data), size := size + len(part)):
+                    raise FileFault(f"inflates too far: {INFLATION_LIMIT}")
+    except (EOFError, zlib.error) as error:
+        raise FileFault("cut short or damaged") from error
+    return b"".join(parts)[:limit]
+
+
 def inflated(file: StoredFile) -> tuple[ReadRange, int] | None:
     """A reader of the inflated content, and the memory that it needs. None if the file is not compressed."""
     start = file.read(0, 10)
     if start.startswith(b"\x1f\x8b"):
-        gzip = _Gzip(file)
-        return gzip.read, (1 + file.size // gzip.block_bytes) * _CHECKPOINT_BYTES
+        blocks = _Gzip(file)
+        return blocks.read, (1 + file.size // blocks.block_bytes) * _CHECKPOINT_BYTES
     is_bzip2 = start.startswith(b"BZh") and start[4:] == b"1AY&SY"
     if not is_bzip2 and not start.startswith(b"\xfd7zXZ\0"):
         return None

@@ -10,6 +10,7 @@ from typing import cast
 import msgspec
 
 from mining.collection.files import is_image_name, stem, without_suffix
+from mining.collection.folder_names import look_like_categories
 from mining.collection.formats import folders
 from mining.collection.listing import Box, Keypoint, Listing, Row, SourceOptions, split_of_file, tidy_name
 from mining.collection.locating import Locator
@@ -98,7 +99,7 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
 
 def _has_class_folders(source: Source) -> bool:
     rows = [] if source.named else folders.labelled(source.images, SourceOptions())
-    return folders.look_like_categories({row.category for row in rows if row.category})
+    return look_like_categories({row.category for row in rows if row.category})
 
 
 def _annotation_files(source: Source) -> list[str]:

@@ -1,11 +1,12 @@
 """The tables in a folder of images. Each is used, found harmless, or named in an error."""
 
-import re
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from mining.collection.files import is_image_name, stem, suffix
+from mining.collection.files import is_image_name, stem, suffix, unpadded
+from mining.collection.folder_names import look_like_categories
 from mining.collection.formats import folders
+from mining.collection.formats.doubts import FEW, Doubts
 from mining.collection.listing import (
     Listing,
     Row,
@@ -18,18 +19,16 @@ from mining.collection.listing import (
 )
 from mining.collection.locating import Locator
 from mining.collection.tables.by_folder import row_for_each_image
-from mining.collection.tables.checks import IGNORE_IT, check_columns, no_column, take_only_column
+from mining.collection.tables.checks import check_columns, take_only_column
 from mining.collection.tables.columns import is_exif_dump
 from mining.collection.tables.combining import categories_by_path, is_in_plain_sight, listing_of, merged, readers_of
-from mining.collection.tables.finding import Found, Mention
+from mining.collection.tables.finding import Found
 from mining.collection.tables.rows import TableReader
 from mining.collection.tables.table import plain, text_of
 from mining.errors import InputError, Outage
 from mining.io.names import some
 
-_NOT_LABELS = re.compile(r"submission|\bpred(s|icted|ictions?)?\b", re.IGNORECASE)
-_LABEL_FILE = re.compile(r"label|annotat|ground.?truth|diagnos", re.IGNORECASE)
-_FEW, _NEARLY_ALL = 0.25, 0.9  # shares of the images
+_NEARLY_ALL = 0.9  # a share of the images
 
 
 @dataclass
@@ -45,15 +44,13 @@ class SideTables:
     def __post_init__(self) -> None:
         self.source = self.locator.source
         self.is_chosen = bool(self.options.format or self.options.are_about_tables)
-        self.tables = {table.file: table for table in self.found.tables}
         self.images = set(self.source.images)
-        rows = folders.labelled(self.source.images, SourceOptions()) if self.found.mentions or self.found.tables else []
-        self.by_folder = {row.path: row.category for row in rows if row.category}
-        self.has_class_folders = folders.look_like_categories(set(self.by_folder.values()))
+        self.folder_rows = folders.labelled(self.source.images, SourceOptions())
+        self.by_folder = {row.path: row.category for row in self.folder_rows if row.category}
+        self.has_class_folders = look_like_categories(set(self.by_folder.values()))
 
     def listing(self) -> Listing | None:
-        tables = [table for table in self.found.tables if not _is_output(table.file)]
-        readers = readers_of(self.locator, tables, self.options)
+        readers = readers_of(self.locator, self.found.tables, self.options)
         about_images = [reader for reader in readers if self._is_about_the_images(reader)]
         if not any(reader.columns.has_categories for reader in about_images):
             others = (table for reader in readers if reader not in about_images for table in reader.tables)
@@ -66,11 +63,13 @@ class SideTables:
                 take_only_column(reader)
         if listing := self._from_labelled([reader for reader in about_images if reader.columns.has_categories]):
             return listing
+        doubts = Doubts(self.source, self.found, self.by_folder, self.has_class_folders)
         unlabelled = [reader for reader in about_images if not reader.columns.has_categories]
-        self._stop_at_doubts(unlabelled, {table.file for reader in about_images for table in reader.tables})
+        understood = {table.file for reader in about_images for table in reader.tables}
+        doubts.check(unlabelled, understood)
         listing = self._from_unlabelled(unlabelled)
-        if listing is None:
-            self._stop_at_label_files()
+        if listing is None or listing.format == "folders":
+            doubts.check_other_files(understood)
         return listing
 
     def _is_about_the_images(self, reader: TableReader) -> bool:
@@ -86,11 +85,12 @@ class SideTables:
                 not reader.columns.is_inferred or any(map(is_image_name, names))
             )
         known = list(filter(self.locator.names_image, names))
-        if self._rank(reader) == 0 or self.is_chosen:
+        are_numbers = all(map(str.isdigit, known))
+        if self.is_chosen or (self._rank(reader) == 0 and not (are_numbers and self.has_class_folders)):
             return bool(known)
-        if all(map(str.isdigit, known)):  # A list of classes or epochs is numbered like some images are.
+        if are_numbers:  # A list of classes or epochs is numbered like some images are.
             return 2 * len(known) >= max(len(names), len(self.images) // 2, 1)
-        return 10 * len(known) >= len(names) or len(known) >= _FEW * len(self.images)
+        return 10 * len(known) >= len(names) or len(known) >= FEW * len(self.images)
 
     def _rank(self, reader: TableReader) -> int:
         """Of two tables about the same images, the one with the lower rank is read."""
@@ -134,7 +134,25 @@ class SideTables:
         if not taken:
             return None
         self._check_one_data_set(taken)
-        return listing_of(taken, merged(self.source, parts), self.found.sidecars)
+        rows = merged(self.source, parts)
+        listing = listing_of(taken, rows, self.found.sidecars.files if self.found.sidecars.table else None)
+        return self._with_class_folders(listing, rows)
+
+    def _with_class_folders(self, listing: Listing, rows: list[Row]) -> Listing:
+        """Training images often lie in class folders, while a table gives the same classes to a flat test folder."""
+        if not self.has_class_folders or any(row.path in self.by_folder for row in rows):
+            return listing
+        folder_of = {unpadded(plain(name)): name for name in set(self.by_folder.values())}
+        names = {name: folder_of.get(unpadded(plain(name))) for name in {row.category for row in rows} if name}
+        if not names or not all(names.values()):
+            return listing
+        splits = {row.path: row.split for row in self.folder_rows}
+        rows = [
+            row._replace(category=row.category and names[row.category], split=row.split or splits.get(row.path))
+            for row in rows
+        ]
+        rows += [row for row in self.folder_rows if row.category]
+        return replace(listing, rows=rows, origin=f"the folders and {listing.origin}")
 
     def _adds_to(self, covered: dict[str, int], rows: list[Row], rank: int, reader: TableReader) -> bool:
         is_here = reader.whole.is_located or not self.images or any(row.path in self.images for row in rows)
@@ -165,11 +183,11 @@ class SideTables:
             if path in self.by_folder
         }
         is_one_to_one = len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values()))
-        if is_one_to_one and all(label.isdigit() or plain(label) == plain(folder) for folder, label in pairs):
+        if pairs and is_one_to_one and all(label.isdigit() or plain(label) == plain(folder) for folder, label in pairs):
             self._keep_splits(part)
             return False
         share = len(categories.keys() & self.by_folder.keys()) / len(self.by_folder)
-        if _FEW <= share < _NEARLY_ALL:
+        if FEW <= share < _NEARLY_ALL:
             raise self.source.error(
                 next(iter(part)),
                 f"labels {share:.0%} of the images, and not as their folders do. "
@@ -177,46 +195,6 @@ class SideTables:
                 UnclearLabels,
             )
         return share >= _NEARLY_ALL or not pairs
-
-    def _stop_at_doubts(self, unlabelled: list[TableReader], understood: set[str]) -> None:
-        """Stop at any file that may hold the labels, rather than take the folders for them."""
-        enough = _FEW * len(self.by_folder) if self.has_class_folders else 1
-        names = set(map(plain, self.by_folder.values()))
-        for reader in unlabelled:
-            table, columns = reader.whole, reader.columns
-            values = {n: set(map(text_of, table.columns[n])) - {None} for n in columns.possible + columns.circumstances}
-            repeated = [n for n, cells in values.items() if {plain(str(cell)) for cell in cells} <= names]
-            if self.has_class_folders:
-                is_doubtful = columns.possible and set(repeated).isdisjoint(columns.possible)
-            else:
-                is_doubtful = len(values) > len(repeated)
-            if is_doubtful and len(table) >= enough:
-                raise no_column(reader, "category")
-        doubts = [mention for mention in self.found.mentions.values() if self._may_hold_labels(mention, understood)]
-        if doubts and sum(mention.images for mention in doubts) >= enough:
-            problem = "names the images, in a form that is not understood."
-            cause = doubts[0].error or self.source.error(doubts[0].file, problem)
-            raise UnclearLabels(f"{cause} Give its labels as a table of path and category, or {IGNORE_IT}.")
-
-    def _stop_at_label_files(self) -> None:
-        """Folders such as patient_1 are not taken for the categories beside a file that is called labels or so."""
-        files = [file for file in self.found.mentions if _LABEL_FILE.search(stem(file))]
-        if files and len(set(self.by_folder.values())) > 1 and not self.has_class_folders:
-            problem = "seems to hold labels, but none for these images. Give them as a table of path and category"
-            raise self.source.error(files[0], f"{problem}, or {IGNORE_IT}.", UnclearLabels)
-
-    def _may_hold_labels(self, mention: Mention, understood: set[str]) -> bool:
-        if not mention.images or _is_output(mention.file):
-            return False
-        table = self.tables.get(mention.file)
-        if table is not None and is_exif_dump(table):
-            return False
-        if table is not None and mention.file in understood:
-            if suffix(mention.file) == ".json":  # It may keep the labels apart from the names.
-                return not mention.label_words <= set(map(plain, table.header))
-            return bool(mention.label_words) and len(table.header) > 1 and not self.has_class_folders
-        is_only_hope = not self.has_class_folders and mention.images >= _FEW * len(self.images)
-        return bool(mention.label_words or mention.error or is_only_hope)
 
     def _from_unlabelled(self, readers: list[TableReader]) -> Listing | None:
         """Images in Parquet without labels, one list for each category, or lists that give only the split."""
@@ -239,7 +217,7 @@ class SideTables:
     def _from_class_lists(self, lists: dict[str, list[Row]]) -> Listing | None:
         members = {stem(file): {row.path for row in rows} & self.images for file, rows in lists.items()}
         lists_all = set().union(*members.values()) in members.values()
-        if self.has_class_folders or lists_all or not folders.look_like_categories(set(members)):
+        if self.has_class_folders or lists_all or not look_like_categories(set(members)):
             return None
         rows = [Row(path, name, self.splits.get(path)) for name, paths in members.items() for path in paths]
         return Listing(rows, f"the names of the lists {some(lists, 3)}", used=frozenset({*lists, *self.split_files}))
@@ -260,7 +238,3 @@ class SideTables:
                     self.split_files.add(file)
                     if is_training(self.splits.get(row.path, "train")):  # so that val is held out of trainval
                         self.splits[row.path] = row.split
-
-
-def _is_output(file: str) -> bool:
-    return _NOT_LABELS.search(stem(file).replace("_", " ")) is not None

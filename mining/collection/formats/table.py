@@ -2,10 +2,7 @@
 
 from mining.collection.formats import folders
 from mining.collection.formats.side_tables import SideTables
-from mining.collection.listing import (
-    Listing,
-    SourceOptions,
-)
+from mining.collection.listing import Listing, SourceOptions
 from mining.collection.locating import Locator
 from mining.collection.source import Source
 from mining.collection.tables.by_folder import row_for_each_image
@@ -17,7 +14,8 @@ from mining.collection.tables.finding import SUFFIXES, find_tables, load
 def read(source: Source, options: SourceOptions) -> Listing | None:
     locator = Locator(source)
     if not source.named:
-        return SideTables(locator, options, find_tables(locator, options)).listing()
+        found = find_tables(locator, options)
+        return SideTables(locator, options, found).listing() if found.mentions or found.sidecars.files else None
     if not options.format and not source.candidates(*SUFFIXES):
         return None
     tables = load(locator, source.named, options)

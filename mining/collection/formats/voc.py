@@ -55,7 +55,8 @@ def parse_xml(source: Source, name: str) -> ElementTree.Element:
 
 def _objects(annotation: ElementTree.Element) -> Iterator[tuple[str, ElementTree.Element]]:
     for element in annotation.findall("object"):
-        if name := element.findtext("name", "").strip():
+        # LabelMe's XML keeps the objects that were deleted.
+        if (name := element.findtext("name", "").strip()) and element.findtext("deleted", "").strip() != "1":
             yield name, element
 
 

@@ -73,10 +73,13 @@ def _config(source: Source) -> _Config | None:
         text = source.read_text(name)
         try:
             # The base loader keeps every value as text, so a class may be called `007` or `no`.
-            settings = yaml.load(text, yaml.BaseLoader) if "names" in text else None
+            settings = yaml.load(text, yaml.BaseLoader) if "names" in text or "nc:" in text else None
         except (yaml.YAMLError, RecursionError) as error:
             raise source.error(name, f"not valid YAML ({' '.join(str(error).split())[:200]}).") from error
-        if isinstance(settings, dict) and isinstance(names := settings.get("names"), dict | list):
+        if not isinstance(settings, dict):
+            continue
+        # Ultralytics also takes just the number of classes.
+        if isinstance(names := settings.get("names", [] if {"nc", "train"} <= set(settings) else None), dict | list):
             pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
             if all(isinstance(category, str) for _, category in pairs):
                 return _Config(name, {str(number): category for number, category in pairs}, settings)

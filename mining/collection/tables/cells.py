@@ -121,6 +121,10 @@ def find_separator(cells: Collection[str], is_plural: bool) -> tuple[str | None,
     for separator in "|;":
         if any(separator in cell for cell in cells):
             return separator, True
+    for separator in "\n+/":  # within names too, as in "arena/hockey", but then the parts do not occur alone
+        parts = {part.strip() for cell in cells if separator in cell for part in cell.split(separator)}
+        if parts and parts.issubset(cells):
+            return separator, separator == "\n"
     for separator in ", ":
         split = [[part.strip() for part in cell.split(separator) if part.strip()] for cell in cells]
         if not (several := [parts for parts in split if len(parts) > 1]):

@@ -1,9 +1,6 @@
 """Refusing a table whose columns are unclear, with the option that decides."""
 
-from mining.collection.listing import (
-    NONE,
-    UnclearLabels,
-)
+from mining.collection.listing import NONE, UnclearLabels
 from mining.collection.tables.rows import TableReader
 from mining.collection.tables.table import plain
 from mining.errors import InputError

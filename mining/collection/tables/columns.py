@@ -60,7 +60,7 @@ class Columns:
     indicators: list[int] = field(default_factory=list)  # one for each category, holding marks
     is_inferred: bool = False  # The categories' columns were neither chosen nor have a usual name.
     possible: list[int] = field(default_factory=list)  # Others that may hold categories, if none was found.
-    circumstances: list[int] = field(default_factory=list)  # and those that hardly do
+    unlikely: list[int] = field(default_factory=list)  # and those that hardly do: a patient, an age, a measurement
 
     @property
     def has_categories(self) -> bool:
@@ -90,6 +90,8 @@ def by_name(header: Sequence[str], options: SourceOptions) -> dict[str, int]:
 def find_columns(locator: Locator, table: Table, options: SourceOptions) -> Columns:
     named = by_name(table.header, options)
     columns = Columns(named.get("path"), named.get("category"), named.get("split"), named.get("group"))
+    if columns.category is not None and not options.category_column and _holds_only_splits(table, columns.category):
+        columns.category = None
     if table.is_located:
         columns.path = 0
     elif not options.path_column:
@@ -142,6 +144,7 @@ def _path_column(locator: Locator, table: Table, columns: Columns) -> int | None
 def _infer_categories(table: Table, columns: Columns) -> None:
     columns.is_inferred = True
     titles = {n: " ".join(words(title)) for n, title in enumerate(table.header) if n not in columns.with_roles}
+    titles = {number: title for number, title in titles.items() if not _holds_only_splits(table, number)}
     names = {number: plain(table.header[number]) for number in titles}
     if is_exif_dump(table):
         titles = {number: title for number, title in titles.items() if _LIKELY_CATEGORY.fullmatch(title)}
@@ -155,6 +158,8 @@ def _infer_categories(table: Table, columns: Columns) -> None:
     marked = [number for number, share in shares.items() if share > 0.6] if 1 in shares.values() else []
     if sum(is_split_name(titles[number]) for number in marked) > 1:  # One of them alone may be the vehicle.
         marked = [number for number in marked if not is_split_name(titles[number])]
+    numeric = [number for number, sample in samples.items() if _are_numbers(sample)]
+    box = numeric if len(numeric) >= 4 and not table.has_header else []  # such as PATH X Y WIDTH HEIGHT CLASS
     likely = []
     for number, sample in samples.items():
         title = titles[number].split()
@@ -169,7 +174,9 @@ def _infer_categories(table: Table, columns: Columns) -> None:
             likely.append(number)
         elif _may_be_labels(sample):
             is_circumstance = any(map(_ABOUT_CIRCUMSTANCES.fullmatch, title)) or names[number] in _EXIF_NAMES
-            (columns.circumstances if is_circumstance else columns.possible).append(number)
+            (columns.unlikely if is_circumstance or number in box else columns.possible).append(number)
+        elif table.has_header and not table.is_located and _are_numbers(sample) and "id" not in title:
+            columns.unlikely.append(number)
     if "cls" in (names[number] for number in likely):  # WebDataset's own
         likely = [number for number in likely if names[number] == "cls"]
     if len(likely) == 1:
@@ -178,6 +185,17 @@ def _infer_categories(table: Table, columns: Columns) -> None:
         columns.indicators = marked
     else:
         columns.possible = likely + columns.possible + (marked if len(marked) > 1 else [])
+
+
+def _are_numbers(sample: list[str]) -> bool:
+    return all(re.fullmatch(r"-?[\d.]+", text) for text in sample)
+
+
+def _holds_only_splits(table: Table, number: int) -> bool:
+    """As FiftyOne's `tags` do."""
+    cells = table.columns[number][:_SAMPLE_SIZE]
+    is_tags = plain(table.header[number]) == "tags"
+    return is_tags and all(isinstance(cell, list) and all(map(is_split_name, map(str, cell))) for cell in cells)
 
 
 def _first(cells: list[Any]) -> Any:

@@ -2,45 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
-from mining.collection.files import is_image_name, is_paperwork, stem, suffix
-from mining.collection.listing import SourceOptions, split_of_file
-from mining.collection.locating import Locator, sidecars
+from mining.collection.files import is_archive_name, is_image_name, is_other_media, is_paperwork, stem, suffix
+from mining.collection.listing import SourceOptions
+from mining.collection.locating import Locator
 from mining.collection.source import Source
 from mining.collection.tables.cells import Mark, mark_of
-from mining.collection.tables.columns import by_name, find_columns
-from mining.collection.tables.documents import flat, parse_json, read_json, read_json_lines
-from mining.collection.tables.grids import WORKBOOK_SUFFIXES, read_delimited, read_workbook
+from mining.collection.tables.columns import by_name
+from mining.collection.tables.documents import read_json, read_json_lines
+from mining.collection.tables.grids import read_delimited
 from mining.collection.tables.parquet import read_parquet
-from mining.collection.tables.table import Table, from_records, plain
+from mining.collection.tables.sidecars import Sidecars, find_sidecars
+from mining.collection.tables.table import Table, plain
+from mining.collection.tables.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from mining.errors import InputError, Outage
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson", ".manifest")
 _BINARY_SUFFIXES = (".parquet", *WORKBOOK_SUFFIXES)
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", *_LINES_SUFFIXES, *_BINARY_SUFFIXES)
-# Not read, but searched for the names of images.
-_OTHER_SUFFIXES = (
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".dat",
-    ".data",
-    ".arff",
-    ".mat",
-    ".pkl",
-    ".pickle",
-    ".db",
-    ".sqlite",
-)
-_SIDECAR_SUFFIXES = (".cls", ".json", ".txt")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", *_LINES_SUFFIXES)
+SUFFIXES = (*_TEXT_SUFFIXES, *(f"{ending}.gz" for ending in _TEXT_SUFFIXES), *_BINARY_SUFFIXES)
 _SEARCHED_BYTES = 2**20
 _MISSES_IN_A_ROW = 100
-_SAMPLED_SIDECARS = 20
-_MOST_WORDS = 3  # of a label, where more would be a caption
+_NOT_LABELS = re.compile(r"submission|\bpred(s|icted|ictions?)?\b", re.IGNORECASE)
 _LABEL_WORD = re.compile(r"\b\w{0,20}?(?:label|categor|class|annotat)\w{0,20}", re.IGNORECASE)
 _KEEP_COLUMNS = {"path", "category", "split", "group", "keep", "reason"}
 _OWN_COLUMNS = ({"patternid"}, {"runid", "imageid"}, {"path", "imageid", "split", "categories"}, _KEEP_COLUMNS)
@@ -54,14 +40,19 @@ class Mention:
     file: str
     images: int
     label_words: set[str]  # such as `class_name`, in its name or, unless it is a table of text, its content
+    tables: list[Table] = field(default_factory=list)
     error: InputError | None = None
 
 
 @dataclass
 class Found:
-    tables: list[Table] = field(default_factory=list)
-    mentions: dict[str, Mention] = field(default_factory=dict)  # by file; includes the files of the tables
-    sidecars: set[str] = field(default_factory=set)
+    sidecars: Sidecars
+    mentions: dict[str, Mention] = field(default_factory=dict)  # by file
+
+    @property
+    def tables(self) -> list[Table]:
+        in_files = [table for mention in self.mentions.values() for table in mention.tables]
+        return [self.sidecars.table, *in_files] if self.sidecars.table else in_files
 
 
 def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
@@ -70,13 +61,14 @@ def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
     def score(header: Sequence[str]) -> int:
         return len(by_name(header, options))
 
-    if suffix(file) in WORKBOOK_SUFFIXES:
+    ending = suffix(file.removesuffix(".gz"))
+    if ending in WORKBOOK_SUFFIXES:
         return read_workbook(locator, file, score)
-    if suffix(file) == ".parquet":
+    if ending == ".parquet":
         return [read_parquet(locator.source, file, options)]
-    if suffix(file) in _LINES_SUFFIXES:
+    if ending in _LINES_SUFFIXES:
         return [read_json_lines(locator.source, file, locator.source.read_text(file))]
-    if suffix(file) == ".json":
+    if ending == ".json":
         return [read_json(locator, file)]
     table = read_delimited(locator, file, score)
     return [_kept_rows(table) if _KEEP_COLUMNS.issubset(table.header) else table]
@@ -90,89 +82,57 @@ def _kept_rows(table: Table) -> Table:
 
 
 def find_tables(locator: Locator, options: SourceOptions) -> Found:
-    source, found = locator.source, Found()
-    beside = {ending: sidecars(source, ending) for ending in _SIDECAR_SUFFIXES}
-    if table := _sidecar_table(locator, beside, options):
-        found.tables.append(table)
-        found.sidecars = {file for files in beside.values() for file in files.values()}
-    per_image = {file for files in beside.values() for file in files.values()}
+    """Every file but pictures, videos, prose and predictions is searched for the names of the images."""
+    found = Found(find_sidecars(locator, options))
     misses: Counter[tuple[str, int]] = Counter()
-    for file in source.candidates(*SUFFIXES, *_OTHER_SUFFIXES):
+    for file in locator.source.files:
+        if is_image_name(file) or file in found.sidecars.files or is_other_media(file) or is_paperwork(file):
+            continue
         # Thousands of files of one kind that have nothing to do with the images are not all fetched.
         kind = suffix(file), file.count("/")
-        if file in per_image or is_paperwork(file) or misses[kind] >= _MISSES_IN_A_ROW:
+        if misses[kind] >= _MISSES_IN_A_ROW or _NOT_LABELS.search(stem(file).replace("_", " ")):
             continue
-        misses[kind] = 0 if _add_file(locator, file, options, found) else misses[kind] + 1
+        mention = _examine(locator, file, options)
+        if mention:
+            found.mentions[file] = mention
+        misses[kind] = 0 if mention and (mention.images or mention.tables) else misses[kind] + 1
     return found
 
 
-def _add_file(locator: Locator, file: str, options: SourceOptions, found: Found) -> bool:
+def _examine(locator: Locator, file: str, options: SourceOptions) -> Mention | None:
+    """None for a file that Fieldmark wrote."""
     source = locator.source
-    is_binary = suffix(file) in _BINARY_SUFFIXES
+    is_table, is_binary = file.lower().endswith(SUFFIXES), suffix(file) in _BINARY_SUFFIXES
     mention = Mention(file, 0, set(map(plain, _LABEL_WORD.findall(stem(file)))))
     try:
-        text = "" if is_binary else source.read_text(file, _SEARCHED_BYTES)
-        named, folders = locator.named_in(text)
+        text = "" if is_binary else _start_of(source, file, is_table)
         if _OWN_TEXT.search(text):
-            return False
+            return None
+        named, folders = locator.named_in(text)
         if source.images and not (is_binary or named or len(folders) > 1):
-            found.mentions[file] = mention
-            return False
+            return mention
         mention.images = sum(not name.isdigit() for name in named)
         if len(text) > _SEARCHED_BYTES // 4 and mention.images:  # There may be many more.
             mention.images = len(source.images)
-        if suffix(file) in (".json", *_OTHER_SUFFIXES):
+        if suffix(file) == ".json" or not is_table:
             mention.label_words.update(map(plain, _LABEL_WORD.findall(text[: _SEARCHED_BYTES // 16])))
-        tables = load(locator, file, options) if suffix(file) in SUFFIXES else []
-        if any(names <= set(map(plain, table.header)) for table in tables for names in _OWN_COLUMNS):
-            return False
-        found.tables += tables
+        mention.tables = load(locator, file, options) if is_table else []
     except Outage:
         raise
     except InputError as error:
         if suffix(file) == ".parquet" and not source.images:  # A shard must not go missing.
             raise
         mention.error = error
-    found.mentions[file] = mention
-    return True
+    is_own = any(names <= set(map(plain, table.header)) for table in mention.tables for names in _OWN_COLUMNS)
+    return None if is_own else mention
 
 
-def _sidecar_table(locator: Locator, beside: dict[str, dict[str, str]], options: SourceOptions) -> Table | None:
-    """One row for each image, from the files that are named after it. None if a sample of them holds no labels."""
-    source = locator.source
-    endings = []
-    for ending, files in beside.items():
-        sample = list(files)[:: 1 + len(files) // _SAMPLED_SIDECARS]
-        try:
-            table = from_records("", [dict(_fields(source, image, {ending: files})) for image in sample], True)
-        except Outage:
-            raise
-        except InputError:
-            if ending == ".json" and any('"shapes"' in source.read_text(files[image]) for image in sample):
-                raise
-            continue
-        columns = find_columns(locator, table, options)
-        if files and (columns.has_categories or columns.possible or by_name(table.header[1:], options)):
-            endings.append(ending)
-    if not endings:
-        return None
-    chosen = {ending: beside[ending] for ending in endings}
-    records = [dict(_fields(source, image, chosen)) for image in source.images]
-    return from_records(f"the {' and '.join(endings)} files named after the images", records, True)
-
-
-def _fields(source: Source, image: str, beside: dict[str, dict[str, str]]) -> Iterator[tuple[str, object]]:
-    yield "path", image
-    yield "split", split_of_file(image.rpartition("/")[0])
-    for ending, files in beside.items():
-        if image not in files:
-            continue
-        text = source.read_text(files[image]).strip()
-        if ending == ".json":
-            content = parse_json(source, files[image], text)
-            fields = flat(content) if isinstance(content, dict) else {"json": content}
-            yield from (
-                (key, value) for key, value in fields.items() if key != "path" and not is_image_name(str(value)[-8:])
-            )
-        elif ending == ".cls" or (len(text.split()) <= _MOST_WORDS and not text.endswith(".")):
-            yield ending[1:], text
+def _start_of(source: Source, file: str, is_table: bool) -> str:
+    if is_table:
+        return source.read_text(file, _SEARCHED_BYTES)
+    if is_archive_name(file):  # It names what it holds, as a backup does.
+        return ""
+    try:
+        return source.read_bytes(file, _SEARCHED_BYTES).decode(errors="ignore")
+    except OSError:
+        return ""

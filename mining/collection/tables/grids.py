@@ -1,22 +1,18 @@
-"""Tables typed as rows of cells, with or without a header: delimited text, and workbooks."""
+"""Tables typed as rows of cells, with or without a header: delimited text, and the search for the header."""
 
 import csv
-import io
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from mining.collection.containers.inflating import INFLATION_LIMIT, inflates_too_far
 from mining.collection.files import IMAGE_SUFFIXES, is_image_name
 from mining.collection.locating import Locator
-from mining.collection.tables.table import Table, from_rows, numbered, text_of
+from mining.collection.tables.table import Table, from_rows, numbered
 from mining.io.names import folded
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ",;\t|"
 _SPACES = " "
-_MAX_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
 _PATH_FIRST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
 
 HeaderScore = Callable[[Sequence[str]], int]  # how many columns of a row have a name that is expected
@@ -25,54 +21,26 @@ HeaderScore = Callable[[Sequence[str]], int]  # how many columns of a row have a
 def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
     """CSV and its relatives, and lists separated by spaces."""
     text = locator.source.read_text(file)
-    lines = list(islice(_lines(text), _MAX_TITLE_ROWS))
+    lines = list(islice(_lines(text), MAX_TITLE_ROWS))
     tops = {
         separator: [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
         for separator in _SEPARATORS
     }
     if not any(score(row) > 1 for rows in tops.values() for row in rows):
         tops[_SPACES] = [_split_at_spaces(locator, line) for line in lines]
-    separator, start, header = _find_header(locator, tops, score)
+    separator, start, header = find_header(locator, tops, score)
     body = islice(_lines(text), start, None)
     if separator == _SPACES:
         rows = (_split_at_spaces(locator, line, len(header)) for line in body if not line.startswith("#"))
-        return from_rows(file, header, _padded(rows, header))
+        return from_rows(file, header, padded(rows, header))
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        return from_rows(file, header, _padded(reader, header, separator))
+        return from_rows(file, header, padded(reader, header, separator))
     except csv.Error as error:
         raise locator.source.error(file, f"line {start + reader.line_num} cannot be read: {error}.") from error
 
 
-def read_workbook(locator: Locator, file: str, score: HeaderScore) -> list[Table]:
-    """A table for each sheet that is not hidden or empty. Its `file` is FILE:SHEET if there are several."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    data = locator.source.read_bytes(file)
-    try:
-        if data.startswith(b"PK"):
-            size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
-            if inflates_too_far(len(data), size):
-                raise locator.source.error(file, f"inflates too far: {INFLATION_LIMIT}.")
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise locator.source.error(file, f"cannot be read as a workbook ({error}).") from error
-    tables = []
-    for name, sheet in sheets.items():
-        rows = [[text_of(cell) or "" for cell in row] for row in sheet.to_python()]
-        (first_row, first_column) = sheet.start or (0, 0)
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # One label may span the rows of its images.
-            merged = rows[max(top - first_row, 0) : bottom - first_row + 1]
-            for row in merged if 0 <= left - first_column < sheet.width else ():
-                row[left - first_column] = merged[0][left - first_column]
-        _, start, header = _find_header(locator, {"": rows[:_MAX_TITLE_ROWS]}, score)
-        tables.append(from_rows(f"{file}:{name}" if len(sheets) > 1 else file, header, _padded(rows[start:], header)))
-    return tables
-
-
-def _find_header(locator: Locator, tops: dict[str, list[list[str]]], score: HeaderScore) -> tuple[str, int, list[str]]:
+def find_header(locator: Locator, tops: dict[str, list[list[str]]], score: HeaderScore) -> tuple[str, int, list[str]]:
     """From the first rows as each separator cuts them: the separator, the number of the first row of data, the header.
 
     A header is known by the names in it. Failing that, it is the row above the first image's, if it looks like one.
@@ -135,7 +103,7 @@ def _is_one_path(locator: Locator, line: str) -> bool:
     return folded(line.replace("\\", "/").removeprefix("./")) in locator.by_path_ending
 
 
-def _padded(rows: Iterator[list[str]] | list[list[str]], header: list[str], separator: str = "") -> Iterator[list[str]]:
+def padded(rows: Iterator[list[str]] | list[list[str]], header: list[str], separator: str = "") -> Iterator[list[str]]:
     for row in rows:
         if len(row) != len(header):
             if separator and any(map(str.strip, row[len(header) :])):

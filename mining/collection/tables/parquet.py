@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from mining.collection import stored
 from mining.collection.containers.parquet import ParquetImages, member_name
+from mining.collection.decoding import PREFIX_BYTES, parser_for
 from mining.collection.listing import SourceOptions
 from mining.collection.source import Source
 from mining.collection.tables.cells import with_class_names
@@ -29,7 +30,7 @@ def read_parquet(source: Source, file: str, options: SourceOptions) -> Table:
         for field in schema
         if field.name not in with_bytes and (plain(field.name) in wanted or not _is_bulky(field.type))
     ]
-    picture = _image_column(with_bytes, options)
+    picture = _image_column(inside[0], with_bytes, options)
     has_names = picture and pa.types.is_struct(kind := schema.field(picture).type) and "path" in kind.names
     try:
         read = parquet.read([*header, *([f"{picture}.path"] if has_names else [])], use_threads=False)
@@ -59,12 +60,17 @@ def _has_content(container: ParquetImages, member: str) -> bool:
         return False
 
 
-def _image_column(with_bytes: list[str], options: SourceOptions) -> str | None:
+def _image_column(container: ParquetImages, with_bytes: list[str], options: SourceOptions) -> str | None:
     names = {plain(name): name for name in reversed(with_bytes)}
     if options.path_column:
         return names.get(plain(options.path_column))
     usual = (names[name] for name in _IMAGE_NAMES if name in names)
-    return next(usual, next((name for key, name in reversed(names.items()) if "im" in key or "pi" in key), None))
+    return next(usual, None) or next((name for name in with_bytes if _starts_with_image(container, name)), None)
+
+
+def _starts_with_image(container: ParquetImages, column: str) -> bool:
+    first = member_name(column, 0, None)
+    return _has_content(container, first) and parser_for(container.read(first, PREFIX_BYTES)) is not None
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:

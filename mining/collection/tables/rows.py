@@ -98,6 +98,9 @@ class TableReader:
         return repeat(None, len(self.whole)) if number is None else map(text_of, self.whole.columns[number])
 
     def _labels(self) -> Iterator[Labels]:
+        if self.options.category_column and self.columns.indicators and self._hold_names(self.columns.indicators):
+            columns = [self._texts(number) for number in self.columns.indicators]
+            return (list(labels_in(list(row))) for row in zip(*columns, strict=True))
         if self.columns.indicators:
             names = [tidy_name(self.whole.header[number]) for number in self.columns.indicators]
             marks = self._marks(self.columns.indicators)
@@ -113,6 +116,11 @@ class TableReader:
             cell and [(name, presence or mark) for name, mark in cell]
             for cell, presence in zip(labels, stated, strict=True)
         )
+
+    def _hold_names(self, numbers: list[int]) -> bool:
+        """Whether these columns hold no marks, but a label each: label_1, label_2."""
+        texts = {text for number in numbers for text in self._texts(number) if text}
+        return 2 * sum(mark_of(text) is None for text in texts) > len(texts) and "1" not in texts
 
     def _marks(self, numbers: list[int]) -> list[list[Mark]]:
         """The columns' marks. If there is only one besides 1, be it -1 or a blank, that is how absence is written."""
@@ -136,7 +144,9 @@ class TableReader:
         keys = [cell if isinstance(cell, str) else repr(cell) for cell in cells]
         values = {key: parsed(cell) for key, cell in dict(zip(keys, cells, strict=True)).items()}
         texts = {
-            key: tidy_name(text_of(value) or "") for key, value in values.items() if not isinstance(value, list | dict)
+            key: _tidy_lines(text_of(value) or "")
+            for key, value in values.items()
+            if not isinstance(value, list | dict)
         }
         distinct = set(texts.values()) - {""}
         self.separator = self._separator(distinct)
@@ -167,10 +177,11 @@ class TableReader:
             cells, plain(title).endswith("s") and not plain(title).endswith(("ss", "species", "sis"))
         )
         if not is_certain:
-            example = min(cell for cell in cells if " " in cell)
+            example = min(cell for cell in cells if str(separator) in cell)
             raise self._unclear(
                 f"{example!r} in the column {title!r} may be one label or several. "
-                f"Give --category-separator space, or --category-separator {NONE}."
+                f"Give --category-separator {'space' if separator == ' ' else separator}, or "
+                f"--category-separator {NONE}."
             )
         return separator
 
@@ -203,6 +214,10 @@ class TableReader:
 
     def _unclear(self, problem: str) -> Exception:
         return self.locator.source.error(self.whole.file, problem, UnclearLabels)
+
+
+def _tidy_lines(text: str) -> str:
+    return "\n".join(filter(None, map(tidy_name, text.splitlines())))
 
 
 def _are_multi_hot(values: list[Any]) -> bool:
