@@ -27,8 +27,9 @@ from PIL import Image
 from benchmarks.parts import run_parts
 from benchmarks.tables import print_rows
 from benchmarks.timing import cpu_seconds
-from mining.collection import decode, read_collection, read_image_bytes, resize_square
+from mining.collection import decode, read_collection, read_image_bytes
 from mining.execution.batching import chunks
+from mining.features.views import ViewPlan
 
 SIDE = 224
 
@@ -39,7 +40,7 @@ def read_photos(source: Path) -> list[bytes]:
 
 
 def pixels_of(data: bytes) -> np.ndarray:
-    return resize_square(decode(data, SIDE).image, SIDE)
+    return ViewPlan(image_size=SIDE).render(data)[0]
 
 
 def compare_decoding(name: str, folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ UNREAD_CONTAINER_SUFFIXES = (".7z", ".rar", ".zst", ".arrow", ".tfrecord", ".tfr
 
 _PAPERWORK = re.compile(
     r"(?:^|/)(?:readme|licen[cs]e|copying|notice|citation|changelog|attribution|credits|md5sums|sha\d+sums)[^/]*$"
-    r"|\.(?:md|rst|html?|log|py|ipynb|sh|md5|sha\d+|bib)$",
+    r"|\.(?:md|rst|html?|log|py|ipynb|sh|md5|sha\d+|bib|cache|pt|pth|ckpt|onnx|safetensors)$",
     re.IGNORECASE,
 )
 
@@ -35,7 +35,7 @@ def is_other_media(path: str) -> bool:
 
 
 def is_paperwork(path: str) -> bool:
-    """Prose, code and checksums: they may name images, but hold no labels."""
+    """Prose, code, checksums and what training leaves behind: they may name images, but hold no labels."""
     return _PAPERWORK.search(path) is not None
 
 

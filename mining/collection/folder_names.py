@@ -5,8 +5,8 @@ from collections.abc import Collection
 from itertools import groupby
 from typing import NamedTuple
 
-from mining.collection.files import ARCHIVE_SUFFIXES, is_archive_name, printable
-from mining.collection.listing import is_split_name, is_training, split_of_file
+from mining.collection.files import ARCHIVE_SUFFIXES, is_archive_name, printable, words
+from mining.collection.listing import is_split_name, is_training, split_in, split_of_file
 
 _NOT_CATEGORIES = re.compile(r"images|imgs|img|jpegimages|(?:.*[_ -])?(?:images|imgs)[_ -]?(?:part[_ -]?)?\d+", re.I)
 _SERIAL = re.compile(r"(?P<kind>\D*?)[_ -]?\d[\d_.-]*|(?P<lettered>.+)[_ -][a-z]", re.IGNORECASE)
@@ -26,11 +26,13 @@ def levels_of(folders: set[str]) -> dict[str, Levels]:
     # An unpacked archive often wraps everything in one more folder.
     while _is_wrapped(ways.values()):
         ways = {folder: way[1:] for folder, way in ways.items()}
-    splits = _splits_in_longer_names({way[0] for way in ways.values() if way})
-    ways = {folder: [splits.get(way[0], way[0]), *way[1:]] if way else way for folder, way in ways.items()}
+    splits = _splits_in_longer_names(ways.values())
+    ways = {folder: [splits.get(name, name) for name in way] for folder, way in ways.items()}
     if _starts_with_split(ways.values()):
-        only_repeat = len(ways) > 1 and all(len(set(way)) <= 1 for way in ways.values())  # test/test, train/train
-        return {folder: _with_split_at(0, way[:1] if only_repeat else way) for folder, way in ways.items()}
+        # test/test/1.jpg has no category, unless other folders lie beside the inner one.
+        with_classes = {way[0] for way in ways.values() if len(set(way)) > 1}
+        ways = {folder: way if way and way[0] in with_classes else way[:1] for folder, way in ways.items()}
+        return {folder: _with_split_at(0, way) for folder, way in ways.items()}
     if all(len(way) > 1 and is_split_name(way[1]) for way in ways.values() if way):
         return {folder: _with_split_at(1, way) for folder, way in ways.items()}
     return {folder: Levels(way, None) for folder, way in ways.items()}
@@ -72,14 +74,14 @@ def _is_wrapped(ways: Collection[list[str]]) -> bool:
     return len(ways) > 1 and all(len(way) > 1 for way in ways) and len({way[0] for way in ways}) == 1
 
 
-def _splits_in_longer_names(names: set[str]) -> dict[str, str]:
-    """The splits of cars_train and cars_test. Beside a name without one, such as bus, freight_train is a category."""
-    splits = {name: split for name in names if not is_split_name(name) and (split := split_of_file(name))}
-    sides = {is_training(splits.get(name, name)) for name in names}
-    are_all_splits = all(name in splits or is_split_name(name) for name in names)
-    # train_cat beside train_dog and test_cat says more than the split.
-    are_distinct = len(set(splits.values())) == len(splits)
-    return splits if are_all_splits and are_distinct and len(sides) == 2 else {}
+def _splits_in_longer_names(ways: Collection[list[str]]) -> dict[str, str]:
+    """The splits of cars_train and PublicTest. Beside a name without one, such as bus, freight_train is a category."""
+    tops = {way[0] for way in ways if way}
+    splits = {top: top if is_split_name(top) else split_in(words(top)) or "" for top in tops}
+    has_both_sides = all(splits.values()) and len(set(map(is_training, splits.values()))) == 2
+    # Without folders below them, train_cat, train_dog and test_cat say more than the split.
+    say_no_more = len(set(splits.values())) == len(splits) or all(len(way) > 1 for way in ways if way)
+    return splits if has_both_sides and say_no_more else {}
 
 
 def _starts_with_split(ways: Collection[list[str]]) -> bool:

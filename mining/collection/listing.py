@@ -13,7 +13,7 @@ NONE = "none"  # as the value of an option: there is no such column, level or se
 
 _SPLIT_NAME = re.compile(
     r"(?:seg_)?(?:(?P<train>train|training|trainval|fit)"
-    r"|val|valid|validation|dev|eval|evaluation|test|testing|held[_ -]?out)"
+    r"|val|valid|validate|validation|dev|eval|evaluation|test|testing|held[_ -]?out)"
     r"[_ -]?(?:\d*|set|data|images)",
     re.IGNORECASE,
 )

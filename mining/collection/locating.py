@@ -60,11 +60,17 @@ class Locator:
         """Each row's path from the source's root, spelled as on disk. A missing image keeps the path that was given."""
         folder = posixpath.dirname(file)
         sample = rows[:: 1 + len(rows) // _SAMPLE_SIZE]
-        for base in (folder, posixpath.dirname(folder)) if folder else ("",):
+        above = posixpath.normpath(posixpath.join(folder, "..")) if folder or self._may_look_above() else ""
+        for base in dict.fromkeys((folder, "" if above == "." else above)):
             for place in _PLACES:
                 if any(self._find(self._path(row, base, place)) for row in sample):
                     return list(self._in_place(rows, base, place))
         return self._by_ending(file, rows)
+
+    def _may_look_above(self) -> bool:
+        """labels/train.csv, given as the source, may name images in a folder beside its own."""
+        root = self.source.root
+        return bool(self.source.named) and "://" not in root and not stored.archive_of(root) and not self.source.images
 
     def _path(self, row: Row, base: str = "", place: str = "") -> str:
         path = _as_path(row.path)
@@ -125,7 +131,7 @@ class Locator:
 
     @cached_property
     def _by_folder(self) -> dict[str, list[str]]:
-        images = defaultdict(list)
+        images: dict[str, list[str]] = defaultdict(list)
         for folder, paths in groupby(self.source.images, posixpath.dirname):
             inside, way = list(paths), folded(folder).split("/") if folder else []
             for ending in {ending for end in range(len(way)) for ending in _endings("/".join(way[: end + 1]))}:

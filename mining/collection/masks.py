@@ -14,13 +14,14 @@ from mining.collection.pairing import ImagesByName, folders_of
 
 _MASK = re.compile(
     r"masks?|gts?|groundtruths?|seg|segs|segm|segmaps?|segmentations?|labels?|annotations?|anns?|annos?|(?:train|val|test)?annot|trimaps?"
-    r"|masken|masques|targets|mattes?|manual|semantic|instances?|panoptic|stuffthingmaps"
+    r"|masken|mattes?|manual|semantic|instances?|panoptic|stuffthingmaps"
 )
 _OTHER_ANNOTATION = re.compile(
     r"depths?|disparity|normals|overlays?|heatmaps?|saliency|superpixels|fixations?|visuali[sz]ations?"
 )
 _FILLER = re.compile(r"\d+|st|nd|of|maps?|class|object|fine|coarse|colou?r|ids?|binary|pixel|png|train|val|test")
 _PHOTO = re.compile(r"images?|imgs?|jpegimages|photos?|pictures?|frames?|input|rgb|sat|raw|originals?|data")
+_IMAGES = re.compile(r"images?|imgs?|jpegimages|rgb|inputs?", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[-_. ][A-Za-z]+(?=\.\w+$)")
 _NEGATION = {"no", "non", "not", "with", "without"}
 _SAMPLE_SIZE = 5
@@ -47,7 +48,8 @@ def find_masks(pictures: Sequence[str], read: ReadFile) -> dict[str, str | None]
     for (marker, _), group in groups.items():
         pairs = {path: by_name.nearest(path) or by_name.nearest(_without_last_word(path)) for path in group}
         filed = sum(photo is not None and _is_filed_as_annotation(path, photo) for path, photo in pairs.items())
-        if (marker and 2 * filed >= len(group)) or (not photos_are_flat and _look_like_masks(group, read)):
+        may_be_masks = not photos_are_flat and (marker or 2 * sum(map(bool, pairs.values())) >= len(group))
+        if (marker and 2 * filed >= len(group)) or (may_be_masks and _look_like_masks(group, read)):
             masks.update(pairs)
     return masks
 
@@ -74,7 +76,8 @@ def mask_boxes(path: str, read: ReadFile) -> Iterator[tuple[float, float, float,
 def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
     """By the word that casts doubt on them, and their folder's name.
 
-    Without such a word: 1.png beside 1.jpg, and 1_lesion.png beside 1.png. Only their pixels can tell.
+    Without such a word: 1.png beside 1.jpg, 1_lesion.png beside 1.png, and any folder beside `images`.
+    Only their pixels can tell.
     """
     folders = {folder: folder.split("/") for folder in set(map(posixpath.dirname, pictures))}
     # Beside no_mask, the word mask names a category.
@@ -86,6 +89,7 @@ def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
         folder: next(((marker, name) for name in names if name not in wrappers and (marker := _marker(name))), ("", ""))
         for folder, names in folders.items()
     }
+    beside_images = _folders_beside_images(list(folders.values()))
     jpegs = {without_suffix(path) for path in pictures if path.lower().endswith((".jpg", ".jpeg"))}
     stems = set(map(without_suffix, pictures))
     may_be_marked = re.compile(f"{_MASK.pattern}|{_OTHER_ANNOTATION.pattern}", re.IGNORECASE).search
@@ -101,7 +105,20 @@ def _suspects(pictures: Sequence[str]) -> dict[tuple[str, str], list[str]]:
             groups["", ""].append(path)
         elif (shorter := _without_last_word(path)) != path and without_suffix(shorter) in stems:
             groups["", words(stem(name))[-1]].append(path)
+        elif beside_images.get(folder):
+            groups["", beside_images[folder]].append(path)
     return groups
+
+
+def _folders_beside_images(ways: list[list[str]]) -> dict[str, str]:
+    """For each folder that is or lies in one beside a folder called `images` or so, the name of that one."""
+    parents = {tuple(way[:depth]) for way in ways for depth, name in enumerate(way) if _IMAGES.fullmatch(name)}
+    return {
+        "/".join(way): name
+        for way in ways
+        for depth, name in enumerate(way)
+        if tuple(way[:depth]) in parents and not any(map(_IMAGES.fullmatch, way[depth:]))
+    }
 
 
 def _without_last_word(path: str) -> str:

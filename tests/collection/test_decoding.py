@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
-from mining.collection import UnreadableImage, decode, resize_square
+from mining.collection import UnreadableImage, decode
 from mining.collection.decoding import read_header
 
 QUARTERS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 40]]], np.uint8)
@@ -107,7 +107,7 @@ def test_a_200_megapixel_photo_is_decoded_small():
     decoded = decode(encode(Image.new("L", (16320, 12240), 90), "JPEG"), at_least=224)
     assert (decoded.width, decoded.height) == (16320, 12240)
     assert decoded.image.width < 1000
-    assert (resize_square(decoded.image, 224) == 90).all()
+    assert (np.asarray(decoded.image) == 90).all()
 
 
 def test_an_image_past_the_limit_is_refused_from_its_header():
@@ -122,15 +122,7 @@ def test_reduction_keeps_the_shape_and_enough_pixels(width, height, at_least, fo
     image = decode(encode(Image.new("L", (width, height), 80), format), at_least).image
     assert image.width >= min(width, at_least) and image.height >= min(height, at_least)
     assert (image.width - 1) / image.height <= width / height <= image.width / max(image.height - 1, 1e-9)
-    assert (resize_square(image, 8) == np.full((8, 8, 3), 80)).all()
-
-
-def test_resizing_averages_and_keeps_the_corners():
-    stripes = np.tile(np.array([0, 255], np.uint8), (300, 450))
-    stripes[:60, :180] = 0
-    pixels = resize_square(Image.fromarray(stripes).convert("RGB"), 20)
-    assert pixels[0, 0, 0] == 0
-    assert np.abs(pixels[6:].astype(int) - 128).max() <= 3
+    assert (np.asarray(image) == 80).all()
 
 
 @given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP"]), st.integers(0, 600), st.binary(min_size=1, max_size=4))
@@ -140,10 +132,3 @@ def test_damage_gives_a_picture_or_a_reason(format, position, damage):
         assert decode(data[:position] + damage + data[position + len(damage) :]).image.mode == "RGB"
     except UnreadableImage as reason:
         assert str(reason)
-
-
-@pytest.mark.parametrize("enlarging", ["bicubic", "bilinear"])
-def test_only_a_small_image_takes_the_enlarging_filter(enlarging):
-    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
-    assert (resize_square(image, 64, enlarging) == image.resize((64, 64), Image.Resampling[enlarging.upper()])).all()
-    assert (resize_square(image, 24, enlarging) == image.resize((24, 24), Image.Resampling.BILINEAR)).all()

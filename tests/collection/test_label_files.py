@@ -186,6 +186,8 @@ UNCLEAR = {
     "unknown XML": ({"m.xml": lines('<i src="{name}" class="{label}"/>', head="<set>") + "</set>"}, "--format folders"),
     "unknown XML, no telling word": ({"m.xml": lines("<{label}>{name}</{label}>", head="<a>") + "</a>"}, "m.xml"),
     "no ending": ({"index": lines("{path} {label}")}, "index: names the images"),
+    "other endings": ({"m.csv": lines("{stem}.dcm,{label}", head="file,finding\n")}, "m.csv: seems to hold"),
+    "ids that are not the names": ({"train.csv": lines("X{n},{label}", head="id,target\n")}, "train.csv"),
     "MATLAB": ({"devkit/annos.mat": b"MATLAB 5.0\0\xff"}, "annos.mat"),
     "a table in a zip": ({"train.csv.zip": b"PK"}, "train.csv.zip"),
     "a gzip that is cut short": ({"m.csv.gz": gzip.compress(b"path,label")[:-9]}, "cut short"),
@@ -257,6 +259,7 @@ HARMLESS = {
     "a few wrong ones": {"review/wrong.csv": f"path,label\n{CLASSES[0]},dog"},
     "a log of training": {"runs/results.csv": "epoch,loss\n0,0.5\n1,0.4", "config.yaml": "lr: 1", "bad.json": "{"},
     "about the classes": {"classes.csv": "class,label\ncat,feline\ndog,canine", "labels.txt": "cat\ndog"},
+    "Ultralytics' cache": {"train.cache": lines("labels {path}", CLASSES)},
     "backup": {"backup.zip": b"PK"},
     "exports": {
         "matrix.csv": lines('{path},a,fit,"[""x""]"', CLASSES, "path,image_id,split,categories\n"),
@@ -356,6 +359,13 @@ def read_cells(tree, header, cells, **options):
     [
         *("a|b", "b; a", "a,b", "a, b", "a b", '["a", "b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]"),
         *('{"choices": ["a", "b"]}', '{"a": 1, "b": true, "c": 0}', '[{"label": "a"}, {"name": "b"}]'),
+        *(
+            "{a,b}",
+            'c("a", "b")',
+            "a:1;b:1;c:0",
+            '[{"name": "a"}, {"name": "b", "value": 1}, {"name": "c", "value": 0}]',
+        ),
+        '[{"value": {"choices": ["a", "b"]}}, {"value": {"rating": 3}}, {"value": {"number": 1}}]',
         '[{"label": "a"}, {"label": "b", "confidence": 0.7}, {"label": "c", "present": false}]',
     ],
 )
@@ -415,6 +425,16 @@ def test_absent_labels_are_no_positives_and_uncertain_ones_no_negatives(tree, he
     images = read_cells(tree, header, cells)
     assert (images["categories"], images["uncertain"]) == (categories, uncertain)
     assert all(images["annotated"])
+
+
+def test_a_row_for_every_image_and_category_says_which_hold(tree, column):
+    text = "file,label,state\n1.jpg,a,yes\n1.jpg,b,no\n2.jpg,a,no\n2.jpg,b,yes"
+    assert column(read_collection(tree("1.jpg", "2.jpg", files={"t.csv": text}))) == {"1.jpg": ["a"], "2.jpg": ["b"]}
+
+
+def test_a_table_in_a_folder_beside_its_images(tree):
+    root = tree("images/a.jpg", files={"labels/t.csv": "file,label\na.jpg,x"})
+    assert inspect_collection(read_collection(root / "labels/t.csv")).categories == {"x": 1}
 
 
 def test_minus_one_among_class_numbers_is_no_category(tree):

@@ -32,6 +32,7 @@ def mask(background=0, value=255):
         ("{}/1.jpg", "{}/1.png", mask(value=1)),
         ("{}/a1.png", "{}/a1_lesion.png", mask()),
         ("{}/images/1.png", "{}/masks/1.png", mask()),
+        ("images/{}/1.jpg", "regions/{}/1.png", mask()),
         ("images/{}/1.jpg", "segmentations/{}/1.png", mask()),
         ("images/{}/1.jpg", "annotations/trimaps/{}/1.png", mask(2, 1)),
         ("test/{}/1.png", "ground_truth/{}/1_mask.png", mask()),
@@ -92,6 +93,7 @@ def test_a_category_that_the_training_split_lacks_is_on_both_sides(tree, column)
             {"category_level": "2"},
             {"cat", "dog", "cow"},
         ),
+        ([f"cam{n}/2024-01-02/{c}/1.jpg" for n in "12" for c in ("ok", "bad")], {"category_level": "3"}, {"ok", "bad"}),
         ([f"{p}/{c}/1.jpg" for p in (10253, 8863, 9250) for c in "01"], {"category_level": "2"}, {"0", "1"}),
     ],
 )
@@ -108,6 +110,7 @@ def test_categories_elsewhere_in_the_path_are_suggested(tree, paths, option, cat
     ("template", "categories"),
     [
         ("photos/{name}_{n}.jpg", {"Maine_Coon", "pug"}),
+        ("patient{n}/{name}_{n}.jpg", {"cat", "dog"}),
         ("{name} ({n}).jpg", {"cat", "dog"}),
         ("{name}_a{n}f{n}e.jpg", {"cat", "dog"}),
         ("IMG_{n:04}_{name}.jpg", {"cat", "sled dog"}),
@@ -122,7 +125,7 @@ def test_the_suggested_pattern_finds_the_categories_in_file_names(tree, template
     assert inspect_collection(read_collection(root, options)).categories == dict.fromkeys(categories, 3)
 
 
-@pytest.mark.parametrize("template", ["cars_{}", "{}_imgs", "{} dataset", "{0}/{0}"])
+@pytest.mark.parametrize("template", ["cars_{}", "{}_imgs", "{} dataset", "my {}Set", "{} v2", "{0}/{0}"])
 def test_split_folders_with_longer_names(tree, column, template):
     sides = {"train": "fit", "test": "held_out"}
     expected = {f"{template.format(s)}/{c}/1.jpg": side for s, side in sides.items() for c in ("cat", "dog")}
@@ -142,6 +145,7 @@ def test_split_folders_with_longer_names(tree, column, template):
         (["photos/IMG_1.jpg", "photos/IMG_2.jpg", "photos/DSC_1.jpg", "photos/DSC_2.jpg"], set()),
         (["photos/1.jpg", "drawings/1.jpg"], {"photos", "drawings"}),
         (["train/train/1.jpg", "test/test/1.jpg"], set()),
+        (["train/cat/1.jpg", "test/dog/1.jpg", "pred/pred/1.jpg"], {"cat", "dog"}),
         (["freight_train/1.jpg", "test_tube/1.jpg", "bus/1.jpg"], {"freight_train", "test_tube", "bus"}),
     ],
 )

@@ -48,8 +48,8 @@ class Doubts:
             problem = f"this and {len(sidecars) - 1:,} more files are named after the images, and are not understood."
             raise self.source.error(sidecars[0], f"{problem} {yolo}{_ADVICE}", UnclearLabels)
         for file, mention in self.found.mentions.items():
-            is_suspect = mention.error or _LABEL_FILE.search(stem(file)) or _CLOSED_TABLE.search(file)
-            if is_suspect and file not in understood:
+            has_telling_name = _LABEL_FILE.search(stem(file)) or _CLOSED_TABLE.search(file)
+            if (mention.error or mention.is_like_labels or has_telling_name) and file not in understood:
                 problem = "seems to hold labels, but none for these images could be read from it."
                 raise UnclearLabels(f"{mention.error or self.source.error(file, problem)} {_ADVICE}")
 

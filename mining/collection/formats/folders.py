@@ -24,7 +24,10 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
     if options.category_pattern:
         return Listing(rows, f"the file names, by the pattern {options.category_pattern}", used=frozenset())
     level = f"the folders at level {options.category_level}" if options.category_level else "the folders"
-    notes = () if options.format or options.category_level else (*check_depth(source, rows), *check_names(source, rows))
+    notes: tuple[str, ...] = ()
+    if not (options.format or options.category_level):
+        notes = tuple(check_depth(source, rows))
+        check_names(source, rows)
     return Listing(rows, level, used=frozenset(), notes=notes)
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from mining.collection.files import printable
@@ -21,7 +21,7 @@ _NAME_PATTERNS = (
 )
 _NOT_NAMES = re.compile(
     r"|\D|img\w?|image|dsc\w?|pxl|dji|gopr|mvimg|pano|vid|photo|pic|frame|scan|screenshot|whatsapp.*"
-    r"|copy|edit(ed)?|small|medium|large|thumb",
+    r"|[ap]m|copy|edit(ed)?|small|medium|large|thumb",
     re.IGNORECASE,
 )
 
@@ -29,50 +29,49 @@ _NOT_NAMES = re.compile(
 def check_depth(source: Source, rows: list[Row]) -> Iterator[str]:
     """Stop if the categories seem to lie below the first folder. If they only may, give a note."""
     tops = {row.category for row in rows if row.category}
-    below: dict[str, set[str]] = defaultdict(set)
-    for names, _ in levels_of({posixpath.dirname(row.path) for row in rows}).values():
-        if len(names) > 1 and not is_split_name(names[1]):
-            below[names[0]].add(names[1])
-    seconds = Counter(name for names in below.values() for name in names)
-    if len(tops) < 2 or len(below) < len(tops) or not look_like_categories(set(seconds)):
+    ways = [levels.names for levels in levels_of({posixpath.dirname(row.path) for row in rows}).values()]
+    tops_are_serial = not look_like_categories(tops) or all(map(_IDENTIFIER.fullmatch, tops))
+    # Below patient_1 or 2024, the categories may lie at any depth.
+    for level in range(2, max(map(len, ways)) + 1 if tops_are_serial else 3):
+        pairs = {(way[0], way[level - 1]) for way in ways if len(way) >= level and not is_split_name(way[level - 1])}
+        below = Counter(name for _, name in pairs)
+        if len(tops) > 1 and {top for top, _ in pairs} == tops and look_like_categories(below):
+            break
+    else:
         return
     found = f"The first folders in {printable(source.root)} are {some(sorted(tops), 4)}"
-    if len(seconds) > len(tops) and all(name[0].lower() == top.lower() for top in tops for name in below[top]):
+    if level == 2 and len(below) > len(tops) and all(name[0].lower() == top.lower() for top, name in pairs):
         raise UnclearLabels(
             f"{found}, which only sort the others by letter. Give --category-level 2- for the folders below them, "
             "or --category-level 1 if the letters are the categories."
         )
-    advice = f"{found}, and they hold {some(sorted(seconds), 4)}. If these are the categories, give --category-level 2"
-    recur = 2 * sum(count > 1 for count in seconds.values()) > len(seconds)
-    tops_are_serial = not look_like_categories(tops) or all(map(_IDENTIFIER.fullmatch, tops))
-    if (recur and (tops_are_serial or len(seconds) > len(tops) or source.masks)) or all(map(_PORTION.fullmatch, tops)):
-        raise UnclearLabels(f"{advice}. Give 1 for the first folders, or 1-2 for both.")
-    yield f"{advice}."
+    advice = f"{found}, and they hold {some(sorted(below), 4)}. If these are the categories, give --category-level"
+    recur = 2 * sum(count > 1 for count in below.values()) > len(below)
+    if (recur and (tops_are_serial or len(below) > len(tops) or source.masks)) or all(map(_PORTION.fullmatch, tops)):
+        raise UnclearLabels(f"{advice} {level}. Give 1 for the first folders, or 1-{level} for both.")
+    yield f"{advice} {level}."
 
 
-def check_names(source: Source, rows: list[Row]) -> Iterator[str]:
-    """Stop if the file names seem to hold the categories, and no folder does. If folders may too, give a note."""
-    tops = {row.category for row in rows if row.category}
-    if look_like_categories(tops):
+def check_names(source: Source, rows: list[Row]) -> None:
+    """Stop if the file names seem to hold the categories, and the folders do not."""
+    if look_like_categories({row.category for row in rows if row.category}):
         return
-    files = [posixpath.basename(row.path) for row in rows]
     for pattern in _NAME_PATTERNS:
-        if names := _categories_by(pattern, files):
-            advice = (
-                f"The file names in {printable(source.root)} hold {some(sorted(names), 4)}. "
-                f"If these are the categories, give --category-pattern '{pattern}'"
+        if names := _categories_by(pattern, rows):
+            raise UnclearLabels(
+                f"The file names in {printable(source.root)} hold {some(sorted(names), 4)}. If these are the "
+                f"categories, give --category-pattern '{pattern}'. If not, give --format folders."
             )
-            if len(tops) < 2 or all(map(_PORTION.fullmatch, tops)):
-                raise UnclearLabels(f"{advice}. If not, give --format folders.")
-            yield f"{advice}."
-            return
 
 
-def _categories_by(pattern: str, files: list[str]) -> set[str]:
+def _categories_by(pattern: str, rows: list[Row]) -> set[str]:
     """What the pattern finds in the file names, if that looks like categories: several names, each of many files."""
-    counts = Counter(match[1] for match in map(re.compile(pattern).search, files) if match)
+    search = re.compile(pattern).search
+    found = [(match[1], row.category) for row in rows if (match := search(posixpath.basename(row.path)))]
+    counts = Counter(name for name, _ in found)
     named = {name: n for name, n in counts.items() if not _NOT_NAMES.fullmatch(name) and not split_of_file(name)}
     repeated = {name for name, count in named.items() if count > 1}
     covered = sum(named[name] for name in repeated)
-    is_telling = look_like_categories(repeated) and covered >= 0.9 * sum(named.values()) and 3 * covered >= len(files)
-    return repeated if is_telling else set()
+    is_telling = look_like_categories(repeated) and covered >= 0.9 * sum(named.values()) and 3 * covered >= len(rows)
+    repeat_the_folders = len(set(found)) == len(counts) == len({folder for _, folder in found})
+    return repeated if is_telling and not repeat_the_folders else set()

@@ -38,6 +38,9 @@ _LABEL_KEYS = (
 )
 _INNER_KEYS = ("result", "value", "objects", "detections", "classifications", "annotations", "regionattributes")
 PRESENCE_NAMES = ("present", "ispresent", "presence", "exists", "positive", "ispositive", "confidence")
+_NOT_LABEL_KEYS = {"text", "fromid", "rating", "number", "datetime"}  # Label Studio's other answers, and relations
+_R_VECTOR = re.compile(r'^c\((".*")\)$')
+_PAIR = re.compile(r"(?:^|[;|,])\s*([^:=;|,\"'{\[]+)[:=]\s*(-?1|0)(?=[;|,]|$)")  # cat:1;dog:0
 _QUOTED = re.compile(r"'([^']*)'")
 
 
@@ -48,10 +51,17 @@ def mark_of(cell: Any) -> Mark | None:
 
 
 def parsed(cell: Any) -> Any:
-    """A list or record that was written into a text cell, by JSON, Python or NumPy. Other cells stay as they are."""
-    if not isinstance(cell, str) or (text := cell.strip())[:1] + text[-1:] not in ("[]", "{}", "()"):
+    """A list or record that was written into a text cell, by JSON, Python, NumPy or R. Other cells stay as they are."""
+    if not isinstance(cell, str):
+        return cell
+    text = _R_VECTOR.sub(r"[\1]", cell.strip())
+    if text.count(":") + text.count("=") > 1 and not _PAIR.sub("", text):
+        return dict(_PAIR.findall(text))
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return cell
     inner = text[1:-1]
+    if text[0] == "{" and inner and ":" not in inner:  # a set, or an array of PostgreSQL
+        text = f"[{inner}]"
     if re.fullmatch(r"(?:\s*'[^']*',?)+\s*", inner):
         return _QUOTED.findall(inner)
     if text[0] == "[" and re.fullmatch(r"[\d.\s]+", inner):
@@ -83,14 +93,16 @@ def _labels_in_record(record: dict[str, Any]) -> Iterator[tuple[str, Mark]]:
     key = next((key for key in (*_LABEL_KEYS, *_INNER_KEYS) if key in fields), None)
     marks = {name: mark_of(value) for name, value in record.items()}
     if key is not None:
-        stated = (mark_of(fields[name]) for name in PRESENCE_NAMES if fields.get(name) is not None)
+        stated = (mark_of(fields[name]) for name in (*PRESENCE_NAMES, "value", "score") if fields.get(name) is not None)
         presence = next(stated, None)
         yield from ((name, presence or mark) for name, mark in labels_in(fields[key]))
+    elif not _NOT_LABEL_KEYS.isdisjoint(fields) and (len(record) == 1 or None in marks.values()):
+        return
     elif None not in marks.values():
         yield from ((tidy_name(str(name)), mark) for name, mark in marks.items() if mark)
-    elif len(record) == 1 and "text" not in fields:
+    elif len(record) == 1:
         yield from labels_in(*record.values())
-    elif "text" not in fields and "fromid" not in fields:  # Label Studio's comments and relations
+    else:
         raise UnclearCell(f"a record with the fields {', '.join(map(str, record))[:100]} has no `label`")
 
 

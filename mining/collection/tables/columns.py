@@ -175,7 +175,7 @@ def _infer_categories(table: Table, columns: Columns) -> None:
         elif _may_be_labels(sample):
             is_circumstance = any(map(_ABOUT_CIRCUMSTANCES.fullmatch, title)) or names[number] in _EXIF_NAMES
             (columns.unlikely if is_circumstance or number in box else columns.possible).append(number)
-        elif table.has_header and not table.is_located and _are_numbers(sample) and "id" not in title:
+        elif not table.is_located and _are_numbers(sample) and "id" not in title:
             columns.unlikely.append(number)
     if "cls" in (names[number] for number in likely):  # WebDataset's own
         likely = [number for number in likely if names[number] == "cls"]
@@ -188,7 +188,7 @@ def _infer_categories(table: Table, columns: Columns) -> None:
 
 
 def _are_numbers(sample: list[str]) -> bool:
-    return all(re.fullmatch(r"-?[\d.]+", text) for text in sample)
+    return all(re.fullmatch(r"[-\d.,]+", text) for text in sample)
 
 
 def _holds_only_splits(table: Table, number: int) -> bool:
@@ -222,7 +222,7 @@ def _presence_column(table: Table, columns: Columns) -> int | None:
     """Open Images lists absent labels too, with a Confidence of 0."""
     assert columns.path is not None and columns.category is not None
     others = {plain(title): n for n, title in enumerate(table.header) if n not in columns.with_roles}
-    for name in (*PRESENCE_NAMES, "value", "answer", "label", "target", "status"):
+    for name in (*PRESENCE_NAMES, "conf", "value", "answer", "label", "target", "status"):
         if (number := others.get(name)) is None or not (sample := set(_sample(table, number))):
             continue
         if name == "confidence" or (name in PRESENCE_NAMES and all(map(mark_of, sample))):
@@ -232,4 +232,15 @@ def _presence_column(table: Table, columns: Columns) -> int | None:
             marks = list(map(str, table.columns[number]))
             if all(len(set(zip(cells, marks, strict=True))) > len(set(cells)) for cells in (paths, categories)):
                 return number
-    return None
+    return _column_of_answers(table, columns, list(others.values()))
+
+
+def _column_of_answers(table: Table, columns: Columns, others: list[int]) -> int | None:
+    """If every image has one row for every category, a column of marks says which of them hold, whatever its name."""
+    marks = {number: set(map(mark_of, set(_sample(table, number)))) for number in others}
+    number = next((n for n, kinds in marks.items() if None not in kinds and {Mark.PRESENT} < kinds), None)
+    if number is None or columns.path is None or columns.category is None:
+        return None
+    paths, categories = (list(map(str, table.columns[role])) for role in (columns.path, columns.category))
+    is_full = len(table) == len(set(zip(paths, categories, strict=True))) == len(set(paths)) * len(set(categories))
+    return number if is_full and len(set(categories)) > 1 else None

@@ -41,6 +41,7 @@ class Mention:
     images: int
     label_words: set[str]  # such as `class_name`, in its name or, unless it is a table of text, its content
     tables: list[Table] = field(default_factory=list)
+    is_like_labels: bool = False  # whether or not it is about these images
     error: InputError | None = None
 
 
@@ -110,6 +111,7 @@ def _examine(locator: Locator, file: str, options: SourceOptions) -> Mention | N
             return None
         named, folders = locator.named_in(text)
         if source.images and not (is_binary or named or len(folders) > 1):
+            mention.is_like_labels = is_table and _is_like_labels(file, text)
             return mention
         mention.images = sum(not name.isdigit() for name in named)
         if len(text) > _SEARCHED_BYTES // 4 and mention.images:  # There may be many more.
@@ -123,8 +125,17 @@ def _examine(locator: Locator, file: str, options: SourceOptions) -> Mention | N
         if suffix(file) == ".parquet" and not source.images:  # A shard must not go missing.
             raise
         mention.error = error
+    mention.is_like_labels = any("category" in by_name(table.header, options) for table in mention.tables)
     is_own = any(names <= set(map(plain, table.header)) for table in mention.tables for names in _OWN_COLUMNS)
     return None if is_own else mention
+
+
+def _is_like_labels(file: str, text: str) -> bool:
+    """Whether a text lists image files, or is a CSV file with a column of categories."""
+    lines = [re.split(r'[,;\t|"]+', line) for line in text[:4096].splitlines()]
+    lists_images = sum(any(is_image_name(cell) or is_other_media(cell) for cell in line) for line in lines) > 1
+    is_csv = suffix(file) in (".csv", ".tsv") and bool(lines)
+    return lists_images or (is_csv and {"path", "category"} <= set(by_name(lines[0], SourceOptions())))
 
 
 def _start_of(source: Source, file: str, is_table: bool) -> str:
