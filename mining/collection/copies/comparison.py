@@ -8,24 +8,21 @@ import numpy as np
 from mining.collection.copies.overlay import Overlay, overlay_of
 from mining.collection.copies.pixels import blurred_within, overlap_of, shrunk
 
-_MAX_UNEXPLAINED_COLOUR = 0.12
 _MIN_CORRELATION = 0.85
-_MAX_DIFFERING_AREA = 0.045  # a mark is smaller, and a product before a backdrop is larger
-_MAX_DIFFERING_DETAIL = 0.12
+_MAX_DIFFERING_AREA = 0.045  # a stamp is smaller, and a product before a backdrop is larger
 
 # Frames of a video. Optical flow can bend much into shape, so what it leaves is judged more strictly.
 _MAX_MOVING_DETAIL = 0.25
 _MAX_MOTION = 0.06  # of the side
 _MIN_CORRELATION_AFTER_FLOW = 0.92
 
-# Drawings: circuits, text and diagrams. Their parts repeat exactly, so agreement proves less than in a photo.
-_MIN_OVERLAP_OF_DRAWINGS = 0.83
-_MIN_CORRELATION_OF_DRAWINGS = 0.9
-_MAX_SPOT_IN_SHIFTED_DRAWINGS = 0.45
-_MIN_DETAIL_OF_CHANGED_DRAWINGS = 0.17  # a lone shape has less
-
+# Drawings, such as circuits and text, have plain areas and hard edges, and next to no faint texture.
 _PLAIN, _FAINT = 4, 50  # the most that grey levels span within five pixels, in a plain area and in faint texture
 _MIN_GRAIN_OF_PHOTOS = 0.08  # matching faint texture, as a share of the plain area
+_MIN_OVERLAP_OF_DRAWINGS = 0.83
+_MAX_SPOT_IN_SHIFTED_DRAWINGS = 0.3
+
+_MIN_CORNERS = 18  # a digit or a lone polygon has fewer
 _RECOLOURED = 10  # levels
 _SHIFTED = 0.02  # of the side
 
@@ -37,50 +34,48 @@ class _Agreement(NamedTuple):
     differing: float  # the area in which those do not match
     correlation: float  # the mean over the detailed area
     worst_spot: float  # the largest difference, as a share of the strongest edge
-    drawing: bool  # plain areas and hard edges, with next to no faint texture in common
+    drawing: bool
 
 
 def difference(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> str | None:
     """How two results of `picture_of` differ, in plain words, or None if they are different pictures."""
     overlay = overlay_of(first, second, transform)
-    if overlay is None or overlay.unexplained > _MAX_UNEXPLAINED_COLOUR:
+    if overlay is None:
         return None
-    changes = _changes(overlay)
-    still = _agreement(overlay.predicted, overlay.actual, overlay.shared)
-    if still.drawing and not _may_be_one_drawing(still, overlay, changes):
+    still, changes = _agreement(overlay.predicted, overlay.actual, overlay.shared), _changes(overlay)
+    if _may_be_a_repeated_design(still, overlay):
         return None
-    min_correlation = _MIN_CORRELATION_OF_DRAWINGS if still.drawing else _MIN_CORRELATION
-    if _is_match(still, overlay, min_correlation) or _is_next_frame(still, overlay):
-        return ", ".join(changes) or "resized or recompressed"
-    return None
+    if not (_is_match(still, _MIN_CORRELATION) or _is_next_frame(still, overlay)):
+        return None
+    # Any square is a cropped and recoloured copy of any other.
+    if {"cropped", "recoloured"}.intersection(changes) and _is_simple_shape(overlay):
+        return None
+    return ", ".join(changes) or "resized or recompressed"
+
+
+def _is_match(agreement: _Agreement, min_correlation: float) -> bool:
+    return agreement.correlation >= min_correlation and agreement.differing <= _MAX_DIFFERING_AREA
 
 
 def _is_next_frame(still: _Agreement, overlay: Overlay) -> bool:
     """Whether most of the picture stood still, and motion explains the rest."""
-    if still.differing > _MAX_MOVING_DETAIL * still.detail or _is_lone_shape(still):
+    if still.differing > _MAX_MOVING_DETAIL * still.detail or _is_simple_shape(overlay):
         return False
-    moved = _agreement(_following_motion(overlay), overlay.actual, overlay.shared)._replace(drawing=still.drawing)
-    return moved.differing <= still.differing / 2 and _is_match(moved, overlay, _MIN_CORRELATION_AFTER_FLOW)
+    moved = _agreement(_following_motion(overlay), overlay.actual, overlay.shared)
+    return moved.differing <= still.differing / 2 and _is_match(moved, _MIN_CORRELATION_AFTER_FLOW)
 
 
-def _is_match(agreement: _Agreement, overlay: Overlay, min_correlation: float) -> bool:
-    # Shifted drawings with a spot of their own are two places with one design, such as boards with their defects.
-    shifted_drawing = agreement.drawing and overlap_of(overlay.transform) < 1 - 2 * _SHIFTED
-    return (
-        agreement.correlation >= min_correlation
-        and agreement.differing <= min(_MAX_DIFFERING_AREA, _MAX_DIFFERING_DETAIL * agreement.detail)
-        and not (shifted_drawing and agreement.worst_spot > _MAX_SPOT_IN_SHIFTED_DRAWINGS)
-    )
+def _may_be_a_repeated_design(still: _Agreement, overlay: Overlay) -> bool:
+    """Parts of drawings repeat exactly. So where neither view holds the other, they must share most, without a flaw."""
+    overlap = overlap_of(overlay.transform)
+    if not still.drawing or overlap >= 1 - 2 * _SHIFTED:
+        return False
+    return overlap < _MIN_OVERLAP_OF_DRAWINGS or still.worst_spot > _MAX_SPOT_IN_SHIFTED_DRAWINGS
 
 
-def _may_be_one_drawing(agreement: _Agreement, overlay: Overlay, changes: list[str]) -> bool:
-    if _is_lone_shape(agreement):  # Any square is a cropped and recoloured copy of any other.
-        return not {"cropped", "recoloured"}.intersection(changes)
-    return overlap_of(overlay.transform) >= _MIN_OVERLAP_OF_DRAWINGS
-
-
-def _is_lone_shape(agreement: _Agreement) -> bool:
-    return agreement.drawing and agreement.detail < _MIN_DETAIL_OF_CHANGED_DRAWINGS
+def _is_simple_shape(overlay: Overlay) -> bool:
+    corners = cv2.goodFeaturesToTrack(overlay.actual, _MIN_CORNERS, 0.003, 2, mask=overlay.shared.view(np.uint8))
+    return corners is None or len(corners) < _MIN_CORNERS
 
 
 def _agreement(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> _Agreement:

@@ -38,7 +38,7 @@ class Keypoints(NamedTuple):
 
 
 def find_keypoints(grey: np.ndarray) -> np.ndarray:
-    """[MAX_KEYPOINTS] records for float32 [GREY_SIDE, GREY_SIDE] grey levels, strongest first. Unused records are zero."""
+    """[MAX_KEYPOINTS] records for float32 [GREY_SIDE, GREY_SIDE] grey levels, strongest first, then zeros."""
     levels = _scale_space(grey)
     level, y, x = _peaks(_hessian_response(levels))
     records = np.zeros(MAX_KEYPOINTS, KEYPOINT)

@@ -32,7 +32,6 @@ class Overlay(NamedTuple):
     actual: np.ndarray  # float32 grey levels of the other
     shared: np.ndarray  # the mask of what both show
     transform: np.ndarray  # from the wider view to the closer one
-    unexplained: float  # the share of the variance in colour that no recolouring explains
     colour_change: float  # the mean, in levels of the channel that changed most
 
 
@@ -60,14 +59,14 @@ def overlay_of(first: np.ndarray, second: np.ndarray, transform: np.ndarray) -> 
     # Blurred, because compression and resampling change the colours at edges.
     one, other = (cv2.blur(picture, (3, 3)).reshape(-1, 1, 3)[places] for picture in (first, second))
     # Greying and clipping cannot be undone, so only one direction may work.
-    unexplained, colour_map, source, target = min(
+    _, colour_map, source, target = min(
         (*_fit_colours(one, other), first, second), (*_fit_colours(other, one), second, first), key=lambda fit: fit[0]
     )
     predicted = ((colour_map @ _LUMA).astype(np.float32) @ _colour_terms(source)).reshape(side, side)
     changes = cv2.absdiff(one, other).max(axis=(1, 2))
     contrast = np.abs(one - np.median(one, axis=0)).max(axis=(1, 2)) + 1  # A plain ground may stay as it was.
     change = float(changes @ contrast / contrast.sum())
-    return Overlay(predicted, grey_of(target), shared, transform, unexplained, change)
+    return Overlay(predicted, grey_of(target), shared, transform, change)
 
 
 def _refined(first: np.ndarray, second: np.ndarray, shared: np.ndarray, transform: np.ndarray) -> np.ndarray:
