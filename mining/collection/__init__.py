@@ -1,7 +1,7 @@
 """Reading image collections: one reader per format, the one image decoder, and the search for copies."""
 
 from mining.collection.collection import Collection
-from mining.collection.copies import content_hash, copy_sets, find_copies, fingerprint, perceptual_hash
+from mining.collection.copies import content_hash, find_copies, fingerprint
 from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_square
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.collection.inspection import Inspection, inspect_collection
@@ -19,12 +19,10 @@ __all__ = [
     "SourceOptions",
     "UnreadableImage",
     "content_hash",
-    "copy_sets",
     "decode",
     "find_copies",
     "fingerprint",
     "inspect_collection",
-    "perceptual_hash",
     "read_collection",
     "read_image_bytes",
     "resize_square",

@@ -1,24 +1,18 @@
-"""A few pairs for each image that may be copies: near in the backbone's features, in layout, or in many keypoints."""
+"""A few pairs for each image that may be copies: near in the backbone's features, or in many keypoints."""
 
 import numpy as np
 
-from mining.collection.copies.fingerprints import THUMBNAIL_SIDE
 from mining.collection.copies.keypoints import DESCRIPTOR_LENGTH, descriptors_of
 from mining.collection.copies.neighbours import near_pairs
-from mining.execution.batching import chunks
 
-_BY_FEATURES, _BY_LAYOUT, _BY_KEYPOINTS = 4, 2, 5  # candidates for each image
-_LAYOUT_FREQUENCIES = 10
+_BY_FEATURES, _BY_KEYPOINTS = 4, 5  # candidates for each image
 _VOTE_DISTANCE = 0.1 * DESCRIPTOR_LENGTH**2  # the squared distance at which a vote falls to 1 / e
-_IMAGES_AT_ONCE = 4096
 
 
 def candidate_pairs(records: np.ndarray, families: np.ndarray, seeking: np.ndarray) -> np.ndarray:
     """Distinct [pairs, 2] rows, the lower first. Each pair has a seeker, and spans two families."""
-    layouts = np.concatenate([_layouts(part) for part in chunks(records["thumbnail"], _IMAGES_AT_ONCE)])
     pairs = [
         near_pairs(_centred(records["features"]), families, seeking, _BY_FEATURES, trees=8, leaf_size=1024)[:2],
-        near_pairs(_centred(layouts), families, seeking, _BY_LAYOUT, trees=4, leaf_size=1024)[:2],
         _sharing_keypoints(records["keypoints"], families, seeking),
     ]
     return np.unique(np.sort(np.hstack(pairs).T, axis=1), axis=0)
@@ -35,17 +29,6 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
 
 
-def _layouts(thumbnails: np.ndarray) -> np.ndarray:
-    """[images, dimensions]: the strengths of coarse frequencies, which no mirroring or quarter turn changes."""
-    orders = np.arange(_LAYOUT_FREQUENCIES)
-    cosines = np.rint(64 * np.cos(np.outer(orders, np.arange(THUMBNAIL_SIDE) + 0.5) * np.pi / THUMBNAIL_SIDE))
-    # Amplitudes in photos fall as 1 / frequency; this evens them out.
-    strengths = np.abs(cosines @ thumbnails @ cosines.T) * np.hypot(orders, orders[:, None])
-    rows, columns = np.triu_indices(_LAYOUT_FREQUENCIES)
-    across, down = strengths[:, rows, columns], strengths[:, columns, rows]
-    return np.hstack([across + down, np.abs(across - down)[:, rows != columns]])
-
-
 def _sharing_keypoints(records: np.ndarray, families: np.ndarray, seeking: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Seekers and the images that their keypoints vote for most."""
     present = records["scale"] > 0
@@ -53,6 +36,7 @@ def _sharing_keypoints(records: np.ndarray, families: np.ndarray, seeking: np.nd
     descriptors = descriptors_of(records[present])
     voters, chosen, distances = near_pairs(descriptors, families[owners], seeking[owners], 2, trees=4, leaf_size=384)
     pairs, pair_of_vote = np.unique(owners[voters] * len(records) + owners[chosen], return_inverse=True)
+    # Whole numbers, so that the order of the sum cannot matter. A distant match still counts a little.
     votes = np.bincount(pair_of_vote, np.rint(1000 * np.exp(-distances / _VOTE_DISTANCE)) + 100)
     seekers, others = np.divmod(pairs, len(records))
     best = best_of_each(seekers, votes, _BY_KEYPOINTS)

@@ -19,10 +19,10 @@ from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 
 _SCHEMA = pa.schema({"first": pa.int64(), "second": pa.int64(), "difference": pa.string()})
-_MIN_THUMBNAIL_CORRELATION = 0.7
-_STRONG_THUMBNAIL_CORRELATION = 0.9
+_MIN_THUMBNAIL_CORRELATION = 0.78
 _CHECKS_AN_IMAGE = 4
 _PAIRS_TO_ALIGN_A_TASK = 2048
+_PAIRS_TO_ALIGN_AT_ONCE = 128 * _PAIRS_TO_ALIGN_A_TASK  # tasks hold copies of fingerprints, so this bounds memory
 _PAIRS_TO_CHECK_A_TASK = 512
 _SEEKERS_A_FAMILY = 2
 
@@ -34,7 +34,6 @@ class _Check(NamedTuple):
     files: tuple[ImageFile, ImageFile]
     families: tuple[int, int]
     transform: np.ndarray
-    correlation: float  # of the thumbnails
 
 
 def find_copies(
@@ -44,6 +43,7 @@ def find_copies(
 
     The pairs connect each family of copies, but are not all of its pairs. `files` need their `content_hash`.
     `searched` masks the images that an earlier call compared with each other. No pair within it is returned.
+    Raises `Outage` if a file that it must check can no longer be read.
     """
     searched = np.zeros(len(files), bool) if searched is None else np.asarray(searched, bool)
     copies: list[Copy] = []
@@ -79,21 +79,20 @@ def _near_copies(records: np.ndarray, files: Sequence[ImageFile], new: np.ndarra
     return copies
 
 
-def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs whose thumbnails agree once aligned, best first, with their transforms and correlations."""
+def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs whose thumbnails agree once aligned, best first, and their transforms."""
     if not len(pairs):
-        return pairs, np.empty((0, 2, 3)), np.empty(0)
-    tasks = []
-    for part in chunks(pairs, _PAIRS_TO_ALIGN_A_TASK):
-        rows, renumbered = np.unique(part, return_inverse=True)
-        tasks.append((records[rows], renumbered.reshape(-1, 2)))
-    transforms, scores = map(
-        np.concatenate, zip(*runner.map("Looking for copies", _align, tasks, "tasks"), strict=True)
-    )
+        return pairs, np.empty((0, 2, 3))
+    aligned = []
+    for wave in chunks(pairs, _PAIRS_TO_ALIGN_AT_ONCE):
+        parts = (np.unique(part, return_inverse=True) for part in chunks(wave, _PAIRS_TO_ALIGN_A_TASK))
+        tasks = [(records[rows], renumbered.reshape(-1, 2)) for rows, renumbered in parts]
+        aligned += runner.map("Looking for copies", _align, tasks, "tasks")
+    transforms, scores = map(np.concatenate, zip(*aligned, strict=True))
     best = np.unique(best_of_each(pairs.ravel(), scores.repeat(2), _CHECKS_AN_IMAGE) // 2)
     best = best[scores[best] >= _MIN_THUMBNAIL_CORRELATION]
     best = best[np.argsort(-scores[best], kind="stable")]
-    return pairs[best], transforms[best], scores[best]
+    return pairs[best], transforms[best]
 
 
 def _align(task: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -101,24 +100,13 @@ def _align(task: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _checked(
-    pairs: np.ndarray,
-    transforms: np.ndarray,
-    scores: np.ndarray,
-    files: Sequence[ImageFile],
-    families: np.ndarray,
-    runner: Runner,
+    pairs: np.ndarray, transforms: np.ndarray, files: Sequence[ImageFile], families: np.ndarray, runner: Runner
 ) -> list[Copy]:
     """The pairs that are copies. Pairs that share images go to one task, which reads each file once."""
     clusters = _components(pairs, len(files))[pairs[:, 0]]
     order = np.argsort(clusters, kind="stable")
     checks = [
-        _Check(
-            (first, second),
-            (files[first], files[second]),
-            (families[first], families[second]),
-            transforms[pair],
-            scores[pair],
-        )
+        _Check((first, second), (files[first], files[second]), (families[first], families[second]), transforms[pair])
         for pair, (first, second) in zip(order, pairs[order].tolist(), strict=True)
     ]
     found = runner.map("Checking copies", _check, chunks(checks, _PAIRS_TO_CHECK_A_TASK), "tasks")
@@ -126,22 +114,18 @@ def _checked(
 
 
 def _check(checks: Sequence[_Check]) -> list[Copy]:
+    """The copies among the pairs, without those that earlier ones connect already."""
     from scipy.cluster.hierarchy import DisjointSet
 
     read, copies = cache(_read), []
     joined = DisjointSet(family for check in checks for family in check.families)
-    failed: set[int] = set()
     for check in checks:
-        # Among lookalikes, such as X-rays, weak pairs are many. Once likelier ones have failed, they would too.
-        hopeless = check.correlation < _STRONG_THUMBNAIL_CORRELATION and failed.issuperset(check.rows)
-        if hopeless or joined.connected(*check.families):
+        if joined.connected(*check.families):
             continue
         first, second = map(read, check.files)
         if words := difference(first, second, check.transform):
             joined.merge(*check.families)
             copies.append((*check.rows, words))
-        else:
-            failed.update(check.rows)
     return copies
 
 
