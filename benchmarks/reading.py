@@ -1,6 +1,6 @@
 """Measure listing, decoding, and reading from archives and Parquet.
 
-Usage: python -m benchmarks.reading DATA [--parts list decode containers]
+Usage: python -m benchmarks.reading DATA [--parts list decode containers store]
 
 DATA holds the public data sets. Times are CPU seconds.
 """
@@ -12,9 +12,11 @@ import os
 import resource
 import shutil
 import tarfile
+import uuid
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from upath import UPath
 
 from benchmarks.parts import run_parts
 from benchmarks.tables import print_rows
@@ -32,6 +35,8 @@ from mining.execution.batching import chunks
 from mining.features.views import ViewPlan
 
 SIDE = 224
+FORMS = ("plain files", "zip", "tar", "tar.gz", "WebDataset", "Parquet")
+CONTAINER_COLUMNS = ["Images, and the time to decode one", "Form", "List", "Read", "Speed with decoding", "Peak memory"]
 
 
 def read_photos(source: Path) -> list[bytes]:
@@ -156,17 +161,13 @@ def write_tar(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
         archive.close()
 
 
-def read_all(source: str) -> tuple[float, float, float, str, str]:
-    """Seconds to list, and to read every image's bytes; the peak memory in MB; the root and the last path."""
+def read_all(source: str) -> tuple[float, float, float]:
+    """Seconds to list, and to read every image's bytes; and the peak memory in MB."""
     collections = []
     listing = cpu_seconds(lambda: collections.append(read_collection(source)))
     root, paths = collections[0].root, collections[0].images["path"].to_pylist()
     reading = cpu_seconds(lambda: sum(len(read_image_bytes(root, path)) for path in paths))
-    return listing, reading, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, root, paths[-1]
-
-
-def read_one(root: str, path: str) -> float:
-    return cpu_seconds(lambda: read_image_bytes(root, path))
+    return listing, reading, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def in_new_process(work: Callable, *arguments: object) -> Any:
@@ -174,28 +175,58 @@ def in_new_process(work: Callable, *arguments: object) -> Any:
         return fresh_process.submit(work, *arguments).result()
 
 
-def measure_containers(data: Path, scratch: Path) -> None:
-    """Decoding costs the same in every form, so it is timed once and added."""
+def compare_forms(
+    name: str, images: list[bytes], count: int, scratch: Path, store: str | None = None
+) -> list[list[str]]:
+    """A row for each form. Decoding and resizing cost the same in all, so they are timed once and added."""
     os.environ["FIELDMARK_CACHE"] = str(scratch / "cache")
-    photos = read_photos(data / "flowers17")
-    decoding = cpu_seconds(lambda: [decode(photo, SIDE) for photo in photos]) / len(photos)
-    print(f"Photos of {np.mean(list(map(len, photos))) / 1000:.0f} kB, decoded in {decoding * 1000:.2f} ms each")
-    rows, plain = [], 0.0
+    decoding = cpu_seconds(lambda: [pixels_of(image).shape for image in images]) / len(images)
+    title = f"{count:,} {name} of {np.mean(list(map(len, images))) / 1000:.0f} kB, {decoding * 1000:.2f} ms each"
+    rows, totals, folder = [], [], scratch / "packed"
+    for form in FORMS:
+        pack(images, count, folder, form)
+        with uploaded(folder, store) if store else nullcontext(str(folder)) as source:
+            listing, reading, memory = in_new_process(read_all, source)
+        shutil.rmtree(folder)
+        totals.append(listing + reading + count * decoding)
+        rows.append(
+            [title, form, f"{listing:.1f} s", f"{reading:.1f} s", f"{totals[0] / totals[-1]:.0%}", f"{memory:.0f} MB"]
+        )
+    return rows
+
+
+@contextmanager
+def uploaded(folder: Path, store: str) -> Iterator[str]:
+    place = UPath(store) / uuid.uuid4().hex
+    try:
+        place.fs.put(str(folder), place.path, recursive=True)
+        yield str(place)
+    finally:
+        place.fs.rm(place.path, recursive=True)
+
+
+def measure_containers(data: Path, scratch: Path) -> None:
+    photos, thumbnails = read_photos(data / "flowers17"), read_photos(data / "cifar10")
+    rows = compare_forms("photos", photos, 10_000, scratch)
     for count in 10_000, 100_000:
-        for form in "plain files", "zip", "tar", "tar.gz", "WebDataset", "Parquet":
-            pack(photos, count, scratch / "packed", form)
-            listing, reading, memory, root, path = in_new_process(read_all, str(scratch / "packed"))
-            total = listing + reading + count * decoding
-            plain = total if form == "plain files" else plain
-            times = f"{listing:.1f} s", f"{reading:.1f} s", f"{plain / total:.0%}"
-            rows.append(
-                [f"{count:,}", form, *times, f"{memory:.0f} MB", f"{in_new_process(read_one, root, path):.2f} s"]
-            )
-            shutil.rmtree(scratch / "packed")
-    print_rows(
-        ["Images", "Form", "List", "Read", "Speed with decoding", "Peak memory", "One image in a new process"], rows
-    )
+        rows += compare_forms("thumbnails", thumbnails, count, scratch)
+    print_rows(CONTAINER_COLUMNS, rows)
+
+
+def measure_object_store(data: Path, scratch: Path) -> None:
+    if not (store := os.environ.get("FIELDMARK_BENCHMARK_STORE")):
+        print("Set FIELDMARK_BENCHMARK_STORE to a place such as s3://bucket/scratch to measure an object store.")
+        return
+    print_rows(CONTAINER_COLUMNS, compare_forms("photos", read_photos(data / "flowers17"), 2_000, scratch, store))
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"list": measure_listing, "decode": measure_decoding, "containers": measure_containers})
+    run_parts(
+        __doc__,
+        {
+            "list": measure_listing,
+            "decode": measure_decoding,
+            "containers": measure_containers,
+            "store": measure_object_store,
+        },
+    )
