@@ -2,7 +2,7 @@
 
 from mining.collection.collection import Collection
 from mining.collection.copies import content_hash, find_copies, fingerprint
-from mining.collection.decoding import Decoded, UnreadableImage, decode, resize_square
+from mining.collection.decoding import Decoded, UnreadableImage, decode
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.collection.inspection import Inspection, inspect_collection
 from mining.collection.listing import SourceOptions
@@ -25,5 +25,4 @@ __all__ = [
     "inspect_collection",
     "read_collection",
     "read_image_bytes",
-    "resize_square",
 ]

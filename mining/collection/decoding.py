@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image, ImageFile
 from pillow_heif.as_plugin import HeifImageFile
 
@@ -82,12 +81,6 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
     for applied in "exif", "xmp", "icc_profile":  # Whoever saves the picture would apply them again.
         image.info.pop(applied, None)
     return Decoded(image, height, width) if orientation >= 5 else Decoded(image, width, height)
-
-
-def resize_square(image: Image.Image, side: int, enlarging: str = "bicubic") -> np.ndarray:
-    """The whole image squashed to uint8 [side, side, 3], antialiased."""
-    resampling = Image.Resampling[enlarging.upper() if max(image.size) < side else "BILINEAR"]
-    return np.array(image.resize((side, side), resampling, reducing_gap=3.0))
 
 
 def read_header(stream: IO[bytes]) -> Header:
