@@ -20,7 +20,7 @@ _MIN_CORRELATION_AFTER_FLOW = 0.92
 _PLAIN, _FAINT = 4, 50  # the most that grey levels span within five pixels, in a plain area and in faint texture
 _MIN_GRAIN_OF_PHOTOS = 0.08  # matching faint texture, as a share of the plain area
 _MIN_OVERLAP_OF_DRAWINGS = 0.83
-_MAX_SPOT_IN_SHIFTED_DRAWINGS = 0.3
+_MAX_SPOT_IN_SHIFTED_DRAWINGS = 0.25
 
 _MIN_CORNERS = 18  # a digit or a lone polygon has fewer
 _RECOLOURED = 10  # levels

@@ -12,6 +12,7 @@ from mining.collection.copies.candidates import best_of_each, candidate_pairs
 from mining.collection.copies.comparison import difference
 from mining.collection.copies.fingerprints import as_records
 from mining.collection.copies.overlay import picture_of
+from mining.collection.copies.pixels import overlap_of
 from mining.collection.decoding import UnreadableImage
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.errors import Outage
@@ -20,7 +21,7 @@ from mining.execution.engine import Runner
 
 _SCHEMA = pa.schema({"first": pa.int64(), "second": pa.int64(), "difference": pa.string()})
 _MIN_THUMBNAIL_CORRELATION = 0.78
-_CHECKS_AN_IMAGE = 4
+_CHECKS_AN_IMAGE = 2
 _PAIRS_TO_ALIGN_A_TASK = 2048
 _PAIRS_TO_ALIGN_AT_ONCE = 128 * _PAIRS_TO_ALIGN_A_TASK  # tasks hold copies of fingerprints, so this bounds memory
 _PAIRS_TO_CHECK_A_TASK = 512
@@ -89,8 +90,11 @@ def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.
         tasks = [(records[rows], renumbered.reshape(-1, 2)) for rows, renumbered in parts]
         aligned += runner.map("Looking for copies", _align, tasks, "tasks")
     transforms, scores = map(np.concatenate, zip(*aligned, strict=True))
+    agreeing = scores >= _MIN_THUMBNAIL_CORRELATION
+    pairs, transforms = pairs[agreeing], transforms[agreeing]
+    # Weighted by overlap, or neighbouring tiles of a repeated design would crowd out a tile's own copy.
+    scores = scores[agreeing] * [overlap_of(transform) for transform in transforms]
     best = np.unique(best_of_each(pairs.ravel(), scores.repeat(2), _CHECKS_AN_IMAGE) // 2)
-    best = best[scores[best] >= _MIN_THUMBNAIL_CORRELATION]
     best = best[np.argsort(-scores[best], kind="stable")]
     return pairs[best], transforms[best]
 
