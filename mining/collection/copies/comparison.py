@@ -87,7 +87,7 @@ def _agreement(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> _Ag
     energy, product = cv2.blur(one * one + other * other, window), cv2.blur(2 * one * other, window)
     span = cv2.morphologyEx(second, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
     grain = shrunk((span > _PLAIN) & (span < _FAINT) & (product > 0.8 * energy))
-    noise = 0.5 + 0.02 * energy[shared].mean()
+    noise = 2 + 0.02 * energy[shared].mean()  # Fainter detail may come from the sensor or from compression.
     differing = shrunk(product + noise < 0.6 * (energy + noise))  # The window makes a mark look larger.
     energy, product = energy[shared], product[shared]
     detail = np.mean(energy / (energy + noise))
