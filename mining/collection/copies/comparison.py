@@ -14,7 +14,7 @@ _MAX_DIFFERING_AREA = 0.045  # a stamp is smaller, and a product before a backdr
 # Frames of a video. Optical flow can bend much into shape, so what it leaves is judged more strictly.
 _MAX_MOVING_DETAIL = 0.25
 _MAX_MOTION = 0.06  # of the side
-_MIN_CORRELATION_AFTER_FLOW = 0.92
+_MIN_CORRELATION_AFTER_FLOW = 0.93
 
 # Drawings, such as circuits and text, have plain areas and hard edges, and next to no faint texture.
 _PLAIN, _FAINT = 4, 50  # the most that grey levels span within five pixels, in a plain area and in faint texture
