@@ -22,8 +22,8 @@ def _images(catalog: Catalog, run: StoredRun) -> Iterator[str]:
     fit, held_out, counted = (int(column[0].as_py()) for column in found.columns)
     uncounted = f" ({counted:,} count: the rest are copies, or share a group)" if counted < held_out else ""
     yield f"Images: {fit:,} fit, {held_out:,} held out{uncounted}"
-    pairs = "SELECT count(*), count_if(split <> other_split) FROM all_copies WHERE run_id = ?"
-    copies, across = (int(column[0].as_py() or 0) for column in catalog.query(pairs, [run.run_id]).columns)
+    pairs = "SELECT count(*), count_if(split <> other_split) FROM copies JOIN all_runs USING (run_id) WHERE source = ?"
+    copies, across = (int(column[0].as_py() or 0) for column in catalog.query(pairs, [run.row["source"]]).columns)
     if copies:
         yield f"Copies: {copies:,} pairs show the same picture, {across:,} of them across the split (the copies table)"
     skipped = catalog.query("SELECT path, status FROM all_images WHERE run_id = ? AND status <> 'ok'", [run.run_id])
