@@ -387,6 +387,11 @@ def test_names_with_spaces_or_commas_stay_whole(tree, cells):
     assert read_cells(tree, "label", cells)["categories"] == [[cell] for cell in cells]
 
 
+def test_labels_that_differ_in_letter_case_are_one_unless_short(tree):
+    cells = ["CAT", "cat", "cat", "a", "A"]
+    assert read_cells(tree, "label", cells)["categories"] == [["cat"], ["cat"], ["cat"], ["a"], ["A"]]
+
+
 def test_rarer_separators(tree):
     assert read_cells(tree, "label", ["a b", "c", '"a b\nc"'])["categories"][2] == ["a b", "c"]
     with pytest.raises(InputError, match=r"--category-separator \+"):
@@ -407,7 +412,7 @@ def test_spaces_that_may_separate_labels_need_a_choice(tree):
     [
         ("a\tb", ["1.0\t0.0", "-1.0\t1.0", "\t0"], [["a"], ["b"], []], [[], ["a"], ["a"]]),
         ("a\tb", ["x\t", "\tX", "\t"], [["a"], ["b"], []], [[], [], []]),
-        ("a\tb", ["1.0e+00\t0,0", "\N{MINUS SIGN}1\t1"], [["a"], ["b"]], [[], ["a"]]),
+        ("a\tb", ["1.0e+00\t0,0E-01", "\N{MINUS SIGN}1\t1"], [["a"], ["b"]], [[], ["a"]]),
         ("a\tb", ["1\t-1", "-1\t1"], [["a"], ["b"]], [[], []]),
         ("a\tb", ["1\t", "-1\t1"], [["a"], ["b"]], [["b"], ["a"]]),
         (

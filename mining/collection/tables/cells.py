@@ -25,7 +25,7 @@ class UnclearCell(ValueError):
 
 
 _MARKS = {
-    **dict.fromkeys(("1", "+1", "true", "yes", "y", "x", "✓", "✔", "present", "positive"), Mark.PRESENT),
+    **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔", "present", "positive"), Mark.PRESENT),
     **dict.fromkeys(("0", "false", "no", "n", "absent", "negative"), Mark.ABSENT),
     **dict.fromkeys(("-1", "?", "uncertain", "unsure", "unknown"), Mark.UNCERTAIN),
     **dict.fromkeys(("", "na", "n/a", "nan", "null"), Mark.BLANK),
@@ -41,13 +41,16 @@ PRESENCE_NAMES = ("present", "ispresent", "presence", "exists", "positive", "isp
 _NOT_LABEL_KEYS = {"text", "fromid", "rating", "number", "datetime"}  # Label Studio's other answers, and relations
 _R_VECTOR = re.compile(r'^c\((".*")\)$')
 _PAIR = re.compile(r"(?:^|[;|,])\s*([^:=;|,\"'{\[]+)[:=]\s*(-?1|0)(?=[;|,]|$)")  # cat:1;dog:0
+_NUMBER = re.compile(r"[-+]?\d(?:[.,]0+)?(?:e[-+]?\d+)?")
 _QUOTED = re.compile(r"'([^']*)'")
 
 
 def mark_of(cell: Any) -> Mark | None:
     """None for a cell that is no mark."""
     text = unicodedata.normalize("NFKC", text_of(cell) or "").lower().replace("\N{MINUS SIGN}", "-")
-    return _MARKS.get(re.sub(r"(?<=\d)(?:[.,]0+)?(?:e[-+]?0+)?$", "", text))
+    if _NUMBER.fullmatch(text):  # as 1.0, 1,0 and 1.00E+00
+        text = f"{float(text.replace(',', '.')) + 0:.17g}"
+    return _MARKS.get(text)
 
 
 def parsed(cell: Any) -> Any:

@@ -1,6 +1,7 @@
 """Several tables as one listing."""
 
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import chain
 
@@ -43,12 +44,29 @@ def is_in_plain_sight(table: Table) -> bool:
 
 def listing_of(readers: list[TableReader], rows: list[Row], used: set[str] | None = None) -> Listing:
     tables = [table for reader in readers for table in reader.tables]
+    respelled = _rarer_spellings(Counter(row.category for row in rows if row.category))
+    if respelled:
+        rows = [row._replace(category=respelled.get(row.category or "", row.category)) for row in rows]
+    changes = some((f"{old!r} as {new!r}" for old, new in respelled.items()), 5)
     return Listing(
         rows,
         some((reader.origin() for reader in readers), 2),
         category_ids={name: key for reader in readers for name, key in reader.category_ids().items()},
         used=frozenset({*(table.file.partition(":")[0] for table in tables), *(used or ())}),
+        notes=(f"Read {changes}, the commoner spelling.",) if respelled else (),
     )
+
+
+def _rarer_spellings(counts: Counter[str]) -> dict[str, str]:
+    """CAT and Cat, each with cat if that is commoner. Short names such as a and A may well be two categories."""
+    usual: dict[str, str] = {}
+    for name, _ in counts.most_common():
+        usual.setdefault(_key(name), name)
+    return {name: usual[_key(name)] for name in counts if len(name) > 2 and name != usual[_key(name)]}
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def merged(source: Source, parts: list[dict[str, list[Row]]]) -> list[Row]:

@@ -13,7 +13,7 @@ from mining.collection.source import Source
 from mining.collection.tables.cells import Mark, mark_of
 from mining.collection.tables.columns import by_name
 from mining.collection.tables.documents import read_json, read_json_lines
-from mining.collection.tables.grids import read_delimited
+from mining.collection.tables.grids import read_delimited, without_totals
 from mining.collection.tables.parquet import read_parquet
 from mining.collection.tables.sidecars import Sidecars, find_sidecars
 from mining.collection.tables.table import Table, plain
@@ -64,14 +64,14 @@ def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
 
     ending = suffix(file.removesuffix(".gz"))
     if ending in WORKBOOK_SUFFIXES:
-        return read_workbook(locator, file, score)
+        return list(map(without_totals, read_workbook(locator, file, score)))
     if ending == ".parquet":
         return [read_parquet(locator.source, file, options)]
     if ending in _LINES_SUFFIXES:
         return [read_json_lines(locator.source, file, locator.source.read_text(file))]
     if ending == ".json":
         return [read_json(locator, file)]
-    table = read_delimited(locator, file, score)
+    table = without_totals(read_delimited(locator, file, score))
     return [_kept_rows(table) if _KEEP_COLUMNS.issubset(table.header) else table]
 
 

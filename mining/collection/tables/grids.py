@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from mining.collection.files import IMAGE_SUFFIXES, is_image_name
@@ -13,6 +14,7 @@ from mining.io.names import folded
 _SEPARATORS = ",;\t|"
 _SPACES = " "
 MAX_TITLE_ROWS = 50
+_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
 _PATH_FIRST = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
 
 HeaderScore = Callable[[Sequence[str]], int]  # how many columns of a row have a name that is expected
@@ -38,6 +40,14 @@ def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
         return from_rows(file, header, padded(reader, header, separator))
     except csv.Error as error:
         raise locator.source.error(file, f"line {start + reader.line_num} cannot be read: {error}.") from error
+
+
+def without_totals(table: Table) -> Table:
+    """Without a last row that starts with "Total", unless that is a label which other rows have too."""
+    first = next((cells for cells in table.columns if cells and cells[-1]), None)
+    if first is None or not _TOTAL.fullmatch(first[-1]) or first.count(first[-1]) > 1:
+        return table
+    return replace(table, columns=[cells[:-1] for cells in table.columns])
 
 
 def find_header(locator: Locator, tops: dict[str, list[list[str]]], score: HeaderScore) -> tuple[str, int, list[str]]:

@@ -1,7 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
 import io
-import re
 import zipfile
 from typing import TYPE_CHECKING
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
 
 
 def read_workbook(locator: Locator, file: str, score: HeaderScore) -> list[Table]:
@@ -55,11 +53,11 @@ def _visible_sheets(source: Source, file: str) -> dict[str, "CalamineSheet"]:
 
 
 def _rows(sheet: "CalamineSheet") -> list[list[str]]:
-    """The cells as text, without a last row of totals. A merged cell fills all of its rows."""
+    """The cells as text. A merged cell fills all of its rows."""
     rows = [[text_of(cell) or "" for cell in row] for row in sheet.to_python()]
     first_row, first_column = sheet.start or (0, 0)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         merged = rows[max(top - first_row, 0) : bottom - first_row + 1]
         for row in merged if 0 <= left - first_column < sheet.width else ():
             row[left - first_column] = merged[0][left - first_column]
-    return rows[:-1] if _TOTAL.fullmatch(next(filter(None, rows[-1]), "")) else rows
+    return rows
