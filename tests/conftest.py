@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # or a search for credentials would leave this machine
 settings.register_profile("fieldmark", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("fieldmark")
 

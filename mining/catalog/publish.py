@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -12,9 +11,10 @@ from mining.catalog.layout import Damaged, StoredFiles, check_format, file_diges
 from mining.catalog.schema import FINISHED_MARKER, FORMAT_VERSION, RUN_FILE, RUNS_FOLDER, SCANS_FOLDER, STAGING_FOLDER
 from mining.errors import InputError
 from mining.io.digests import signed_name
+from mining.io.outages import with_retries
 from mining.io.outputs import CATALOG_MARKER, local_path
 from mining.io.scratch import scratch_folder
-from mining.io.storage import is_local, storage_errors, write_whole
+from mining.io.storage import is_local, replace_file, storage_errors, write_whole
 
 
 def check_destination(catalog: UPath) -> None:
@@ -65,8 +65,12 @@ def resume_folder(catalog: UPath, key: str) -> UPath:
 
 def publish(staged: UPath, catalog: UPath, run_id: str, finished: datetime | None = None) -> None:
     """Move a staged run into view. A stored run of that id becomes the newest again, and is repaired if damaged."""
-    mark_as_catalog(catalog)
-    _publish(staged, catalog / RUNS_FOLDER / run_id, finished or datetime.now(UTC))
+
+    def attempt() -> None:
+        mark_as_catalog(catalog)
+        _publish(staged, catalog / RUNS_FOLDER / run_id, finished or datetime.now(UTC))
+
+    attempt() if is_local(catalog) else with_retries(attempt, str(catalog), "write")
 
 
 def publish_scan(staged: UPath, catalog: UPath, run_id: str, scan_id: str, finished: datetime | None = None) -> None:
@@ -113,6 +117,6 @@ def _move(staged: StoredFiles, folder: UPath) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     for file in staged.files:
         if is_local(folder):
-            os.replace((staged.folder / file).path, (folder / file).path)  # noqa: PTH105 (a UPath may be a file:// URI)
+            replace_file((staged.folder / file).path, (folder / file).path)
         else:
             folder.fs.cp_file((staged.folder / file).path, (folder / file).path)

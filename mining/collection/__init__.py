@@ -6,8 +6,8 @@ from mining.collection.decoding import Decoded, UnreadableImage, decode
 from mining.collection.image_files import ImageFile, read_image_bytes
 from mining.collection.inspection import Inspection, inspect_collection
 from mining.collection.listing import SourceOptions
-from mining.collection.outages import MissingRoot
 from mining.collection.reading import FORMATS, read_collection
+from mining.io.outages import MissingRoot
 
 __all__ = [
     "FORMATS",

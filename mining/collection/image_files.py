@@ -8,7 +8,7 @@ from mining.collection import stored
 from mining.collection.decoding import UnreadableImage
 from mining.collection.files import from_printable, printable
 from mining.collection.formats import cifar
-from mining.collection.outages import FileFault, MissingRoot, with_retries
+from mining.io.outages import FileFault, MissingRoot, with_retries
 
 _OBJECT_STORES = ("s3://", "gs://", "gcs://", "az://", "abfs://")
 

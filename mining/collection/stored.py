@@ -11,7 +11,7 @@ from mining.collection.containers.memory import INDEXES
 from mining.collection.containers.parquet import ParquetImages
 from mining.collection.containers.ranges import StoredFile
 from mining.collection.files import ARCHIVE_SUFFIXES, from_printable, is_archive_name, printable
-from mining.collection.outages import FileFault, MissingRoot, with_retries
+from mining.io.outages import FileFault, MissingRoot, with_retries
 from mining.io.storage import absolute
 
 MAX_FILE_BYTES = 2 * 1024**3

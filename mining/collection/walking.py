@@ -3,9 +3,10 @@
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
-from mining.collection.outages import with_retries
 from mining.collection.stored import archive_of
+from mining.io.outages import with_retries
 from mining.io.outputs import CATALOG_MARKER, FOLDER_MARKER, file_name
 from mining.io.storage import absolute
 
@@ -67,7 +68,7 @@ def _walk_local(root: str) -> Iterator[str]:
                 yield prefix + entry.name
             else:
                 target = os.path.realpath(entry.path)
-                loops = any(os.path.commonpath([target, folder]) == target for folder in way)
+                loops = any(Path(folder).is_relative_to(target) for folder in way)
                 # Folders that all link to each other would otherwise be walked in every order.
                 if not loops and not (linked and target in followed):
                     followed.add(target)

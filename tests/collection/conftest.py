@@ -7,8 +7,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 from PIL import Image
 
-from mining.collection import outages
 from mining.collection.containers import memory
+from mining.io import outages
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ def test_missing_credentials_are_an_outage(pets, monkeypatch, tmp_path):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     for name in "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE":
         monkeypatch.setenv(name, str(tmp_path / "none"))
+    pets.faults = repeat((403, "AccessDenied"))  # as a bucket that is not public answers
     with pytest.raises(Outage, match="credentials"):
         read_image_bytes(ROOT, "cat/1.jpg")
 

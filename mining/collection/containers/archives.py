@@ -16,8 +16,8 @@ from mining.collection.containers.indexes import load_index, save_index
 from mining.collection.containers.inflating import INFLATION_LIMIT, check_inflation, inflated, inflates_too_far
 from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream, buffered
 from mining.collection.files import is_image_name, printable
-from mining.collection.outages import FileFault
 from mining.errors import InputError
+from mining.io.outages import FileFault
 
 _INDEX_BYTES_A_MEMBER = 300
 _KEPT_BELOW = 2048  # bytes

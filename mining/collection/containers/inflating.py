@@ -10,8 +10,8 @@ from typing import Any
 
 from mining.collection.containers.memory import BLOCKS
 from mining.collection.containers.ranges import ReadRange, StoredFile, as_stream, from_blocks
-from mining.collection.outages import FileFault
 from mining.errors import InputError
+from mining.io.outages import FileFault
 
 MAX_RATIO = 100
 ANY_RATIO_UP_TO = 128 * 2**20

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from mining.collection.containers.inflating import check_inflation
 from mining.collection.containers.memory import BLOCKS, MemoryCache
 from mining.collection.containers.ranges import StoredFile, as_stream
-from mining.collection.outages import FileFault
 from mining.errors import InputError
+from mining.io.outages import FileFault
 
 _MEMBER = re.compile(r"(?P<column>.+)/(?P<row>\d+)(?:-[^/]*)?", re.DOTALL)
 _BATCH_BYTES, _BATCH_ROWS = 16 * 2**20, 256

@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO, Any, cast
 
 from mining.collection.containers.memory import BLOCKS
-from mining.collection.outages import with_retries
+from mining.io.outages import with_retries
 from mining.io.storage import absolute
 
 ReadRange = Callable[[int, int], bytes]  # from a start and a size; gives less only at the end of the file

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mining.errors import InputError, Outage
+from mining.io.s3 import lacks_credentials
 
 Result = TypeVar("Result")
 
-_WAITS = (0.2, 1, 4)  # seconds before each retry
+_WAITS = (0.2, 1, 4, 10, 15, 15, 15)  # seconds before each retry: long enough for a server to restart
 # botocore and s3fs make up to 25 attempts of their own. If those have taken this long, more are no use.
-_RETRY_WITHIN = 20
+_RETRY_WITHIN = 60
 _TRANSIENT_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH}
 _ERRNOS_OF_ONE_FILE = {errno.ELOOP, errno.ENAMETOOLONG}
 
@@ -24,8 +25,8 @@ class FileFault(OSError):
     """One file cannot be used, though the others may be. The text is the short reason."""
 
 
-def with_retries(action: Callable[[], Result], location: str) -> Result:
-    """The result of an action that reads `location`.
+def with_retries(action: Callable[[], Result], location: str, verb: str = "read") -> Result:
+    """The result of an action that reads `location`, or does what `verb` says and is harmless to repeat.
 
     A fault of that one file is raised as it is, as an OSError. Any other failure of storage becomes an `Outage`.
     """
@@ -36,7 +37,7 @@ def with_retries(action: Callable[[], Result], location: str) -> Result:
         except InputError:
             raise
         except ImportError as error:  # fsspec names the package that a URI needs.
-            raise InputError(f"Cannot read {location}: {error}") from error
+            raise InputError(f"Cannot {verb} {location}: {error}") from error
         except Exception as error:
             remote = "://" in location
             # Each object store's client has errors of its own, which share no base class.
@@ -45,7 +46,10 @@ def with_retries(action: Callable[[], Result], location: str) -> Result:
             wait = next(waits, None)
             if wait is None or not _is_transient(error) or time.monotonic() - started > _RETRY_WITHIN:
                 reason = str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
-                raise Outage(f"Cannot read {location}: {reason}. Run the command again once that is mended.") from error
+                if isinstance(error, PermissionError) and location.startswith("s3") and lacks_credentials():
+                    reason += ", and no AWS credentials were found"
+                advice = "Run the command again once that is mended."
+                raise Outage(f"Cannot {verb} {location}: {reason}. {advice}") from error
             time.sleep(wait)
 
 
