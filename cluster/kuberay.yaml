@@ -10,7 +10,7 @@ metadata:
   name: fieldmark
 spec:
   entrypoint: >-
-    fieldmark mine s3://BUCKET/coco --out s3://BUCKET/catalogs/coco --method all
+    fieldmark mine s3://BUCKET/coco --out s3://BUCKET/catalogs/coco --method all --device cuda
     --config /opt/fieldmark/jobs/coco.toml
   runtimeEnvYAML: |
     env_vars:
@@ -44,7 +44,7 @@ spec:
     workerGroupSpecs:
       - groupName: gpu
         replicas: 2
-        minReplicas: 1 # a job that sees no GPU as it starts stays on CPUs
+        minReplicas: 0 # `--device cuda` asks for a GPU when there is none
         maxReplicas: 8
         rayStartParams: {}
         template:

@@ -27,14 +27,21 @@ step=(srun --overlap --cpus-per-task="$SLURM_CPUS_PER_TASK")
 start=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK")
 
 "${step[@]}" --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port="$port" --include-dashboard=false &
-for _ in {1..60}; do
-    ray health-check --address="$head:$port" 2>/dev/null && break
-    sleep 2
-done
+deadline=$((SECONDS + FIELDMARK_WAIT_SECONDS))
+await() {
+    until "${@:2}" &>/dev/null; do
+        ((SECONDS < deadline)) || { echo "Error: $1 did not start within $FIELDMARK_WAIT_SECONDS s." >&2; exit 1; }
+        sleep 1
+    done
+}
+await "Ray's head" ray health-check --address="$head:$port"
 
 others=$((SLURM_JOB_NUM_NODES - 1))
 if ((others)); then
     "${step[@]}" --nodes="$others" --ntasks="$others" --exclude="$head" "${start[@]}" --address="$head:$port" &
 fi
+# A job checks the nodes that it finds as it starts, and sizes its stages by them.
+all_joined='import ray, sys; ray.init(sys.argv[1]); sys.exit(sum(n["Alive"] for n in ray.nodes()) < int(sys.argv[2]))'
+await "Ray's workers" python -c "$all_joined" "$head:$port" "$SLURM_JOB_NUM_NODES"
 
 fieldmark "$@" --address="$head:$port"
