@@ -28,6 +28,7 @@ from benchmarks.tables import print_table
 from benchmarks.timing import timed
 from mining.collection import ImageFile
 from mining.evaluation.context import Context
+from mining.execution.batching import BATCH, chunks
 from mining.execution.engine import Runner
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
@@ -88,7 +89,7 @@ def embedding(source: Path, scratch: Path) -> Iterator[Row]:
     plain_pass(model, torch.utils.data.Subset(images, range(16)))
 
     plain, expected = timed(plain_pass, model, images, cpu_count() if DEVICE == "cuda" else 0)
-    ours, shards = timed(runner.map, "embed", embedder.features, runner.shards(files), "shards")
+    ours, shards = timed(runner.map, "embed", embedder.features, chunks(files, BATCH), "actors")
     tokens = torch.from_numpy(np.stack([grid for shard in shards for grid in shard.grids])).flatten(1, 2).float()
     note = f"token cosine {torch.cosine_similarity(tokens, torch.cat(expected), dim=2).mean():.4f}"
     if DEVICE == "cuda":

@@ -33,6 +33,7 @@ def mine(
     seed: int | None = None,
     source_options: Mapping[str, str | None] | None = None,
     config: Location | Mapping[str, Any] | None = None,
+    device: str = "auto",
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> Catalog:
@@ -40,7 +41,7 @@ def mine(
 
     If some categories fail, the others are published and `CategoriesFailed` is raised.
     """
-    watch = Stopwatch()
+    watch, runner = Stopwatch(), Runner(engine, progress, device)
     typed = _listed(method)
     methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
     backbone_options = {"name": backbone, "layer": layer, "weights": weights, "image_size": image_size}
@@ -52,7 +53,6 @@ def mine(
     collection = read_collection(
         source, parse_options(SourceOptions, settings.source, "source"), need_labels=needs_labels
     )
-    runner = Runner(engine, progress)
     for note in collection.description, *collection.notes:
         runner.progress.note(note)
     population = choose_population(collection, _listed(category), None if against is None else str(against))
@@ -61,7 +61,8 @@ def mine(
     with collector_paused():
         from mining.pipeline.job import Job  # imports torch
 
-    added, failures = Job(population, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch).run()
+    with runner.computing():
+        added, failures = Job(population, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch).run()
     if failures:
         raise CategoriesFailed(failures, Catalog(out, added) if added else None)
     return Catalog(out, added)

@@ -5,37 +5,41 @@ waits. On a cluster that has shrunk, either is a hang.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import ray
 
 from mining.execution.engine import WorkersLost
-from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork, is_loss
+from ray_jobs.calls import ATTEMPTS, SharedWork, is_loss
 from ray_jobs.resources import POLL_SECONDS, Request
 
 
 @ray.remote
 class _Fitter:
-    def call(self, work: SharedWork, index: int, item: Any) -> Outcome:
-        return work(index, item)
+    def call(self, work: SharedWork, item: Any) -> Any:
+        return work.on_pickled(item)
 
 
 class ActorPool:
     """It is kept between stages, since a process takes seconds to import torch."""
 
     def __init__(self) -> None:
+        self._request: Request | None = None  # what each actor holds
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, int | None]] = {}  # by what is awaited; no item if the actor is starting
 
-    def map(self, work: SharedWork, items: Sequence[Any], request: Request) -> Iterator[Outcome]:
+    def map(self, work: SharedWork, items: Sequence[Any], request: Request) -> Generator[tuple[int, Any], None, None]:
+        if request != self._request:
+            self.release()
+        self._request = request
         waiting, losses = deque(range(len(items))), Counter[int]()
         shared, room = ray.put(work), request.room()
         try:
             while waiting or self._working:
                 while waiting and self._idle:
                     actor, index = self._idle.pop(), waiting.popleft()
-                    self._busy[actor.call.remote(shared, index, items[index])] = actor, index
+                    self._busy[actor.call.remote(shared, items[index])] = actor, index
                 self._grow(len(waiting), request, room)
                 done, _ = ray.wait(list(self._busy), timeout=POLL_SECONDS)
                 if not done:
@@ -43,7 +47,7 @@ class ActorPool:
                 for awaited in done:
                     actor, item = self._busy.pop(awaited)
                     try:
-                        outcome = ray.get(awaited)
+                        result = ray.get(awaited)
                     except ray.exceptions.RayError as error:
                         ray.kill(actor)
                         if not is_loss(error) or getattr(error, "actor_init_failed", False):
@@ -54,7 +58,7 @@ class ActorPool:
                         continue
                     self._idle.append(actor)
                     if item is not None:
-                        yield outcome
+                        yield item, result
         finally:
             while self._busy:
                 ray.kill(self._busy.popitem()[1][0])

@@ -25,6 +25,7 @@ _QUIET = {
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # or it lists the log folder ten times a second
     "RAY_idle_worker_killing_time_threshold_ms": "60000",  # or two jobs that take turns import torch at every turn
 }
+_HOME_VARIABLES = ("HOME", "USERPROFILE")  # on Windows, Python reads only the second
 
 Started = TypeVar("Started")
 
@@ -42,10 +43,10 @@ def private_ray(start: Callable[[dict[str, str]], Started]) -> Iterator[Started]
         )
     os.environ.update(SWITCHES | _QUIET)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    real_home = {"HOME": str(Path.home())}
+    real_home = dict.fromkeys(_HOME_VARIABLES, str(Path.home()))
     with tempfile.TemporaryDirectory(prefix="fieldmark-ray-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        os.environ["HOME"] = home
+        os.environ.update(dict.fromkeys(_HOME_VARIABLES, home))
         try:
             started = start(real_home)
         finally:

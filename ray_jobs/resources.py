@@ -9,13 +9,10 @@ from typing import Any
 import ray
 
 from mining.errors import InputError
-from mining.execution.engine import Placement
+from mining.execution.devices import CALLS_PER_GPU
 
 POLL_SECONDS = 1.0
 _DEFAULT_WAIT_SECONDS = 60
-_UNITS_A_GPU = 4  # a category's fit is far too small to fill one
-_SHARDS_A_GPU = 2  # one decodes while the other computes
-_MOST_DECODING_CORES = 8
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Request:
     gpus: float = 0
 
     def __str__(self) -> str:
-        return f"{self.cpus} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
+        return "a GPU" if self.gpus else f"{self.cpus} CPU"
 
     @property
     def options(self) -> dict[str, Any]:
@@ -35,37 +32,46 @@ class Request:
         return sum(map(self.room_on, working_nodes()))
 
     def room_on(self, node: dict[str, Any]) -> int:
-        has = node["Resources"]
-        return int(min(has["CPU"] // self.cpus, has.get("GPU", 0) // self.gpus if self.gpus else has["CPU"]))
+        wanted = {"CPU": self.cpus, "GPU": self.gpus}
+        return int(min(node["Resources"].get(name, 0) // amount for name, amount in wanted.items() if amount))
 
     def await_room(self) -> None:
         """An autoscaler gets some time to bring a node. Ray itself would wait for ever."""
         patience = _patience()
-        deadline = time.monotonic() + patience
-        if patience and not self.room():
+        if self.room():
+            return
+        if patience:
             logging.getLogger(__name__).warning("Waiting up to %g s for a node with %s.", patience, self)
-        while not self.room():
-            if time.monotonic() >= deadline:
-                raise InputError(
-                    f"No node of the Ray cluster has {self}, and none came within {patience:g} s. "
-                    "Add a worker, or raise FIELDMARK_WAIT_SECONDS if nodes take longer to start."
-                )
-            time.sleep(POLL_SECONDS)
+        deadline, demand = time.monotonic() + patience, _nothing.options(**self.options).remote()
+        try:
+            while not self.room():
+                if time.monotonic() >= deadline:
+                    raise InputError(
+                        f"No node of the Ray cluster has {self}, and none came within {patience:g} s. "
+                        "Add a worker, or raise FIELDMARK_WAIT_SECONDS if nodes take longer to start."
+                    )
+                time.sleep(POLL_SECONDS)
+        finally:
+            ray.cancel(demand)
 
 
-def requests() -> dict[Placement, Request]:
-    """Decided once a job, so that it does not move between kinds of device as nodes come and go."""
-    Request(1).await_room()
-    nodes = [node["Resources"] for node in working_nodes() if node["Resources"].get("GPU")]
-    if not nodes:
-        return {"shards": Request(1), "actors": Request(1), "tasks": Request(1)}
-    cores = min(int(node["CPU"] / node["GPU"] / _SHARDS_A_GPU) for node in nodes)
-    shards = Request(min(max(cores, 1), _MOST_DECODING_CORES), 1 / _SHARDS_A_GPU)
-    return {"shards": shards, "actors": Request(1, 1 / _UNITS_A_GPU), "tasks": Request(1)}
+ON_CPU = Request(1)
+FIT_ON_GPU = Request(1, 1 / CALLS_PER_GPU)
+EMBED_ON_GPU = Request(0, 1 / CALLS_PER_GPU)  # if these held cores, they could leave none to decode for them
+
+
+@ray.remote
+def _nothing() -> None:
+    """An autoscaler starts nodes only for work that waits."""
 
 
 def working_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+
+
+def this_node() -> dict[str, str]:
+    """A label selector."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 def _patience() -> float:

@@ -1,93 +1,98 @@
-"""Shards of images on Ray Data. A row names a shard's files; no pixels go through the object store."""
+"""Images on Ray Data: a block is a shard, and a row is an image.
+
+With GPUs, CPU tasks on any node read and decode, and a pool of actors embeds. Without, one task does both, so no
+pixels go through the object store.
+"""
 
 import logging
-import pickle
-import threading
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import takewhile
-from queue import Empty, SimpleQueue
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from mining.errors import InputError
 from mining.execution.engine import WorkersLost
-from ray_jobs.calls import ATTEMPTS, Outcome, SharedWork
-from ray_jobs.resources import POLL_SECONDS, Request
+from ray_jobs.calls import ATTEMPTS, SharedWork, is_loss
+from ray_jobs.resources import EMBED_ON_GPU, ON_CPU, POLL_SECONDS, Request
 
-_SECONDS_TO_CANCEL = 5
+_SHARD = "shard"  # the column that says which shard a row is of, since blocks finish in any order
 _SHARDS_A_CORE = 8  # also how far an autoscaler can grow the cluster within a stage
+# `map_batches_internal` is `map_batches` for whole blocks on GPUs and for limited retries, which that one objects to.
+_WHOLE_BLOCKS: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
 
 
-def map_shards(tally: Any, work: SharedWork, shards: Sequence[Any], request: Request) -> Iterator[Outcome]:
-    left = set(range(len(shards)))
-    with closing(_outcomes(_dataset(work, tally, shards, request), request)) as outcomes:
-        for index, result in outcomes:
-            if index in left:
-                left.remove(index)
-                yield index, result
-
-
-class _OnGpu:
-    def __call__(self, batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
-        return _process(batch, work, tally)
-
-
-def _process(batch: dict[str, np.ndarray], work: SharedWork, tally: Any) -> dict[str, list[bytes]]:
-    [(index, shard)] = map(pickle.loads, batch["shard"])
-    attempt = tally.begin.remote(work.name, index).future().result()  # `ray.get` would lend this core to the next shard
-    if attempt > ATTEMPTS:
-        return {"outcome": [pickle.dumps((index, InputError(f"A shard of images cannot finish. {WorkersLost([])}")))]}
-    return {"outcome": [pickle.dumps(work(index, shard))]}
-
-
-def _dataset(work: SharedWork, tally: Any, shards: Sequence[Any], request: Request) -> ray.data.Dataset:
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = [{"shard": pickle.dumps(numbered)} for numbered in enumerate(shards)]
-    dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    dataset.context.execution_no_progress_timeout_s = -1  # other jobs may hold the cluster for hours
-    options, room = {"batch_size": 1, "fn_args": [work, tally], **request.options}, max(request.room(), 1)
-    if request.gpus:
-        pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=min(room, len(rows)), max_size=len(rows))
-        return dataset.map_batches(_OnGpu, compute=pool, **options)  # type: ignore[arg-type]
-    # Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded.
-    # They are submitted ahead: left to itself, Ray Data waits until it has seen a core idle, up to 0.2 s later.
-    dataset.context.op_resource_reservation_enabled = False
-    ahead = ray.data.TaskPoolStrategy(size=min(_SHARDS_A_CORE * room, len(rows)))
-    return dataset.map_batches(_process, compute=ahead, **options)  # type: ignore[arg-type]
-
-
-def _outcomes(dataset: ray.data.Dataset, request: Request) -> Generator[Outcome, None, None]:
-    """Read in a thread, so that this one can notice that no node is left to do the work."""
-    arrivals: SimpleQueue[bytes | Exception | None] = SimpleQueue()
-    abandoned = threading.Event()
-
-    def read() -> None:
-        try:
-            batches: Any = iter(dataset.iter_batches(batch_size=None, prefetch_batches=0))
-            with closing(batches):  # which cancels the shards that are left
-                for batch in takewhile(lambda _: not abandoned.is_set(), batches):
-                    for outcome in batch["outcome"]:
-                        arrivals.put(outcome)
-            arrivals.put(None)
-        except Exception as error:
-            arrivals.put(error)
-
-    def arrival() -> bytes | Exception | None:
-        while True:
-            with suppress(Empty):
-                return arrivals.get(timeout=POLL_SECONDS)
-            request.await_room()
-
-    (reader := threading.Thread(target=read, daemon=True)).start()
+def map_shards(decode: SharedWork, work: SharedWork, shards: Sequence[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+    """Each shard's index and result, once."""
+    blocks = [shard.append_column(_SHARD, pa.repeat(index, len(shard))) for index, shard in enumerate(shards)]
+    images = ray.data.from_blocks(blocks)
+    _configure(images.context, EMBED_ON_GPU if work.device.is_gpu else ON_CPU)
+    results = _on_gpus(images, decode, work, len(blocks)) if work.device.is_gpu else _on_cpus(images, work, len(blocks))
+    left = set(range(len(blocks)))
+    batches: Any = iter(results.iter_batches(prefetch_batches=0, **_WHOLE_BLOCKS))
     try:
-        for arrived in iter(arrival, None):
-            if isinstance(arrived, Exception):
-                raise arrived
-            yield pickle.loads(arrived)
-    finally:
-        abandoned.set()
-        reader.join(_SECONDS_TO_CANCEL)
+        with closing(batches):  # which cancels the shards that are left
+            for rows in batches:
+                if (index := rows[_SHARD][0].as_py()) in left:
+                    left.remove(index)
+                    yield index, rows.drop_columns(_SHARD)
+    except ray.exceptions.RayError as error:
+        if not is_loss(error):
+            raise
+    if left:
+        raise WorkersLost(sorted(left))
+
+
+def _on_gpus(images: ray.data.Dataset, decode: SharedWork, work: SharedWork, shards: int) -> ray.data.Dataset:
+    decoded = images.map_batches_internal(
+        _apply, fn_args=[decode], max_retries=ATTEMPTS - 1, **ON_CPU.options, **_WHOLE_BLOCKS
+    )
+    at_first = max(min(EMBED_ON_GPU.room(), shards), 1)
+    pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=at_first, max_size=shards)
+    # Restarts are what is limited: an actor's retries would run out before its node is known to be dead.
+    return decoded.map_batches_internal(
+        _Embed, fn_args=[work], compute=pool, max_restarts=ATTEMPTS - 1, **EMBED_ON_GPU.options, **_WHOLE_BLOCKS
+    )
+
+
+def _on_cpus(images: ray.data.Dataset, work: SharedWork, shards: int) -> ray.data.Dataset:
+    """Tasks run in processes that earlier stages left warm, with torch imported and the backbone loaded."""
+    # They are submitted ahead: left to itself, Ray Data waits until it has seen a core idle, up to 0.2 s later.
+    images.context.op_resource_reservation_enabled = False
+    ahead = ray.data.TaskPoolStrategy(size=min(_SHARDS_A_CORE * max(ON_CPU.room(), 1), shards))
+    return images.map_batches_internal(
+        _apply, fn_args=[work], compute=ahead, max_retries=ATTEMPTS - 1, **ON_CPU.options, **_WHOLE_BLOCKS
+    )
+
+
+def _apply(rows: pa.Table, work: SharedWork) -> pa.Table:
+    return work(rows.drop_columns(_SHARD)).append_column(_SHARD, rows[_SHARD])
+
+
+class _Embed:
+    """A class, so that Ray Data makes actors. Each keeps the backbone on its GPU from one shard to the next."""
+
+    def __call__(self, rows: pa.Table, work: SharedWork) -> pa.Table:
+        return _apply(rows, work)
+
+
+def _configure(context: ray.data.DataContext, request: Request) -> None:
+    class AwaitRoom(ExecutionCallback):
+        """Ends the stage if no node is left that can do the work, and none comes."""
+
+        checked = time.monotonic()
+
+        def on_execution_step(self, executor: object) -> None:
+            if time.monotonic() - self.checked > POLL_SECONDS:
+                request.await_room()
+                self.checked = time.monotonic()
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = -1  # other jobs may hold the cluster for hours
+    context.custom_execution_callback_classes = [AwaitRoom]
+    context.target_max_block_size = None  # a shard must stay whole
+    context.raise_original_map_exception = True
+    context.max_consecutive_actor_init_deaths = ATTEMPTS * max(request.room(), 1)  # a lost node takes several with it

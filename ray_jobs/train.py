@@ -15,13 +15,14 @@ from ray.util.queue import Queue
 from upath import UPath
 
 from mining.errors import InputError
+from mining.execution.devices import Device
 from mining.execution.team import Team
 from mining.io.storage import is_local
-from ray_jobs.resources import Request, working_nodes
-from ray_jobs.tally import this_node
+from ray_jobs.resources import Request, this_node, working_nodes
 from ray_jobs.train_team import LOADER_GPUS, LoopbackConfig, on_loopback, read_checkpoint, run_worker
 
 _MOST_FAILURES = 3
+_MOST_CORES_A_GPU = 8
 
 
 # Ray Train picks its second version at run time, and mypy sees the first.
@@ -35,15 +36,17 @@ class _Trainer(TorchTrainer):
         return [each for each in callbacks if "GroupCleaner" not in type(each).__name__]
 
 
-def train(work: Callable[[Team], None], workers: int, folder: UPath, note: Callable[[str], None]) -> bytes:
+def train(
+    work: Callable[[Team], None], device: Device, workers: int, folder: UPath, note: Callable[[str], None]
+) -> bytes:
     """The last checkpoint. Every node must reach `folder`, as it must the catalog."""
     os.environ.setdefault("RAY_TRAIN_ENABLE_PRINT_PATCH", "0")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # nothing here acts on its warnings
     messages = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     trainer = _Trainer(
-        partial(run_worker, work, messages),
+        partial(run_worker, work, device, messages),
         torch_config=LoopbackConfig() if on_loopback() else TorchConfig(),
-        scaling_config=_scaling(workers),
+        scaling_config=_scaling(device, workers),
         run_config=ray.train.RunConfig(
             name=f"train-{uuid.uuid4().hex}",
             storage_path=folder.path,
@@ -79,13 +82,19 @@ def _relay(messages: Queue, note: Callable[[str], None]) -> InputError | None:
     return mistake
 
 
-def _scaling(workers: int) -> ray.train.ScalingConfig:
-    """A GPU each, shared with its loader, or an equal share of the cores. The team shrinks with the cluster."""
-    nodes = working_nodes()
-    if any(node["Resources"].get("GPU") for node in nodes):
-        each: dict[str, float] = {"GPU": 1 - LOADER_GPUS}
+def _scaling(device: Device, workers: int) -> ray.train.ScalingConfig:
+    """A GPU each with its share of the cores, or else an equal share of all cores. The team shrinks with the cluster.
+
+    A worker's loader uses part of its GPU, and decodes on its cores.
+    """
+    nodes = [node["Resources"] for node in working_nodes()]
+    each: dict[str, float]
+    if device.name.startswith("cuda"):
+        cores = min((int(node["CPU"] // node["GPU"]) for node in nodes if node.get("GPU")), default=1)
+        each = {"GPU": 1 - LOADER_GPUS, "CPU": min(cores, _MOST_CORES_A_GPU)}
+        workers = min(workers, max(Request(0, 1).room(), 1))
     else:
-        shares = range(1, int(max((node["Resources"]["CPU"] for node in nodes), default=1)) + 1)
+        shares = range(1, int(max((node["CPU"] for node in nodes), default=1)) + 1)
         each = {"CPU": max((cores for cores in shares if Request(cores).room() >= workers), default=1)}
     team_sizes: Any = 1, workers
     return ray.train.ScalingConfig(num_workers=team_sizes, use_gpu="GPU" in each, resources_per_worker=each)

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,15 @@ import ray.train
 import torch
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.torch import TorchConfig
+from ray.train.torch import TorchConfig, get_device
 from ray.util.queue import Queue
 from torch import distributed
 
 from mining.errors import InputError
+from mining.execution.background import writing_behind
+from mining.execution.devices import Device, using_device
 from mining.execution.team import Team, Value
-from ray_jobs.tally import this_node
+from ray_jobs.resources import this_node
 
 LOADER_GPUS = 0.25  # it runs the frozen trunk on views that the cache lacks
 _BLOCK_BYTES = 8 * 2**20
@@ -50,7 +53,7 @@ def on_loopback() -> bool:
     return address == "localhost" or ipaddress.ip_address(address).is_loopback
 
 
-def run_worker(work: Callable[[Team], None], messages: Queue) -> None:
+def run_worker(work: Callable[[Team], None], device: Device, messages: Queue) -> None:
     logging.getLogger("timm").setLevel(logging.WARNING)  # Ray Train lowers the root logger's level
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
@@ -61,7 +64,10 @@ def run_worker(work: Callable[[Team], None], messages: Queue) -> None:
             init_method=broadcast_from_rank_zero(meeting.as_uri()), rank=rank, world_size=size
         )
     try:
-        work(_RayTeam(rank, size, messages))
+        # A worker sees all GPUs of the team on its node, and its loader only its own.
+        own = replace(device, name=f"cuda:{get_device().index or 0}") if device.name.startswith("cuda") else device
+        with using_device(own), writing_behind():
+            work(_RayTeam(rank, size, device, messages))
     except InputError as mistake:
         messages.put(mistake)  # trying again would not help
         distributed.destroy_process_group()
@@ -73,9 +79,9 @@ def read_checkpoint(checkpoint: ray.train.Checkpoint) -> bytes:
 
 
 class _RayTeam(Team):
-    def __init__(self, rank: int, size: int, messages: Queue) -> None:
+    def __init__(self, rank: int, size: int, device: Device, messages: Queue) -> None:
         super().__init__(messages.put if rank == 0 else lambda text: None)
-        self.rank, self.size = rank, size
+        self.rank, self.size, self._device = rank, size, device
 
     def feed(self, load: Callable[[int], Iterable[Value]], epochs: Sequence[int]) -> Generator[Value, None, None]:
         """A stream of its own for each worker, in order. A split of one stream would deal the images out by chance."""
@@ -89,12 +95,12 @@ class _RayTeam(Team):
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         stream = ray.data.from_items(list(epochs), override_num_blocks=len(epochs)).map_batches(
             _Loader,
-            fn_constructor_args=([ray.put(load)], torch.get_num_threads()),
+            fn_constructor_args=([ray.put(load)], self._device, torch.get_num_threads()),
             batch_size=None,
             compute=ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1),
             label_selector=this_node(),
             num_cpus=0,  # the team may hold every core
-            num_gpus=LOADER_GPUS if torch.cuda.is_available() else 0,
+            num_gpus=LOADER_GPUS if self._device.name.startswith("cuda") else 0,
         )
         for block in stream.iter_batches(batch_size=None, prefetch_batches=0):
             for loaded in map(pickle.loads, block["loaded"]):
@@ -123,14 +129,15 @@ class _RayTeam(Team):
 
 
 class _Loader:
-    def __init__(self, load: "list[ray.ObjectRef[Any]]", threads: int) -> None:
+    def __init__(self, load: "list[ray.ObjectRef[Any]]", device: Device, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._load = ray.get(load[0])
+        self._load, self._device = ray.get(load[0]), device
 
     def __call__(self, rows: dict[str, np.ndarray]) -> Iterator[dict[str, list[bytes]]]:
         try:
             for epoch in rows["item"].tolist():
-                for batch in self._load(epoch):
-                    yield {"loaded": [pickle.dumps(batch)]}
+                with using_device(self._device), writing_behind():
+                    for batch in self._load(epoch):
+                        yield {"loaded": [pickle.dumps(batch)]}
         except InputError as mistake:
             yield {"loaded": [pickle.dumps(mistake)]}

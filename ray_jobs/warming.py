@@ -17,7 +17,7 @@ def _import_libraries() -> None:
 
 
 def warm_workers() -> None:
-    """Nothing waits for the calls. Work on GPUs runs in actors, which start in processes of their own."""
-    cores = 0 if ray.cluster_resources().get("GPU") else int(ray.available_resources().get("CPU", 0))
+    """Nothing waits for the calls."""
+    cores = int(ray.available_resources().get("CPU", 0))
     for _ in range(min(cores, _MOST_WORKERS)):
         _import_libraries.remote()

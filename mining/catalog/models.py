@@ -1,7 +1,7 @@
 """Storing a fitted method as plain arrays, and bringing it back. Loading runs no code from the catalog."""
 
+import copy
 import os
-from functools import partial
 
 import numpy as np
 import safetensors.numpy
@@ -14,7 +14,7 @@ from mining.catalog.trust import check_may_open
 from mining.errors import InputError
 from mining.features.backbone import SIFT, Backbone
 from mining.features.cache import FeatureCache
-from mining.features.device import best_device
+from mining.features.device import best_device, once_per_device
 from mining.features.embedder import Embedder
 from mining.features.network import Network
 from mining.features.onednn import unfuse_attention
@@ -66,4 +66,5 @@ def load_network(run: StoredRun) -> Differentiable:
         raise InputError("Dense SIFT is not a network.")
     network = Network(backbone.settings, weights_file(backbone.settings)).requires_grad_(False)
     unfuse_attention(network.model)
-    return partial(in_tiles, network.to(best_device()), backbone.plan.tiles)
+    on_device = once_per_device(lambda: copy.deepcopy(network).to(best_device()))
+    return lambda pixels: in_tiles(on_device(), backbone.plan.tiles, pixels)

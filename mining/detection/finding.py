@@ -10,20 +10,11 @@ import pyarrow as pa
 from mining.catalog.schema import HEAT, INSTANCES
 from mining.collection import ImageFile
 from mining.execution.batching import chunks
-from mining.features.embedder import Embedder, ImageFacts
+from mining.features.embedder import FACTS, Embedder, ImageFacts
 from mining.features.maps import Features, FeatureSet
 from mining.miners.base import take
 from mining.miners.model import Model
 
-FACTS = pa.schema(
-    {
-        "status": pa.string(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "content_hash": pa.string(),
-        "fingerprint": pa.large_binary(),
-    }
-)
 # An instance before it has ids: its pattern is an index into a model, and its image the `row` of a request.
 HITS = pa.schema([("pattern", pa.int32()), ("row", pa.int64()), *list(INSTANCES)[2:], ("heat", HEAT)])
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,11 +12,13 @@ from mining.catalog.findings import Findings
 from mining.catalog.schema import IMAGES, INSTANCES
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
 from mining.detection.finding import Request, as_instances, find_hits
-from mining.detection.preflight import check_source
+from mining.detection.preflight import check_nodes
 from mining.detection.stored import Detectors, load_detectors
 from mining.errors import InputError
 from mining.execution.engine import Engine, Runner
 from mining.execution.progress import Progress
+from mining.features.embedder import Embedder
+from mining.features.passes import files_of, image_rows, map_images
 from mining.io.names import some
 from mining.io.storage import Location
 from mining.settings import parse_options
@@ -32,6 +35,7 @@ def match(
     confirmed: bool = False,
     weights: Location | None = None,
     source_options: Mapping[str, str | None] | None = None,
+    device: str = "auto",
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> pa.Table:
@@ -40,7 +44,7 @@ def match(
     patterns = catalog.patterns(category, method, top, not confirmed, pattern)
     options = parse_options(SourceOptions, source_options or {}, "source")
     collection = read_collection(source, options, need_labels=False)
-    return find_in(catalog, patterns, collection, weights, Runner(engine, progress)).table()
+    return find_in(catalog, patterns, collection, weights, Runner(engine, progress, device)).table()
 
 
 def find_in(
@@ -48,15 +52,16 @@ def find_in(
 ) -> Findings:
     for note in collection.notes:
         runner.progress.note(note)
-    runner = check_source(collection, runner)
-    paths = collection.images["path"].to_pylist()
-    shards = runner.shards([Request(row, ImageFile(collection.root, path)) for row, path in enumerate(paths)])
+    rows = image_rows([ImageFile(collection.root, path) for path in collection.images["path"].to_pylist()])
     images, instances = IMAGES.empty_table(), [INSTANCES.empty_table()]
-    for group in load_detectors(catalog, patterns, weights):
-        results = runner.map("match", partial(_match_shard, group), shards, "shards")
-        facts, hits = map(pa.concat_tables, zip(*results, strict=True))
-        ids = [patterns["pattern_id"].take(hits["pattern"]), collection.images["image_id"].take(hits["row"])]
-        instances.append(as_instances(hits, *ids))
+    with runner.computing():
+        groups = load_detectors(catalog, patterns, weights)
+    runner = check_nodes([collection], runner)
+    for group in groups:
+        found = pa.concat_tables(map_images("match", partial(_match_shard, group), group.embedder, rows, runner))
+        facts, hits = found.drop_columns("hits"), pa.Table.from_struct_array(pc.list_flatten(found["hits"]))
+        image_ids = collection.images["image_id"].take(pc.list_parent_indices(found["hits"]))
+        instances.append(as_instances(hits, patterns["pattern_id"].take(hits["pattern"]), image_ids))
         images = pa.table(
             collection.images.columns + facts.columns, collection.images.column_names + facts.column_names
         )
@@ -74,8 +79,11 @@ def find_in(
     return Findings(patterns, readable, pa.concat_tables(instances), collection.category_ids)
 
 
-def _match_shard(group: Detectors, rows: Sequence[Request]) -> tuple[pa.Table, pa.Table]:
-    """Facts about the images, and hits whose "pattern" is a row of the chosen patterns."""
-    facts, hits = find_hits(group.models, group.embedder, rows)
+def _match_shard(group: Detectors, embedder: Embedder, shard: pa.Table) -> pa.Table:
+    """Facts about each image, and a list of its "hits", whose "pattern" is a row of the chosen patterns."""
+    facts, hits = find_hits(group.models, embedder, [Request(*numbered) for numbered in enumerate(files_of(shard))])
     tables = [table.set_column(0, "pattern", [group.rows[run][table["pattern"]]]) for run, table in hits.items()]
-    return facts.drop_columns("fingerprint"), pa.concat_tables(tables)
+    found = pa.concat_tables(tables).drop_columns("heat").sort_by("row")
+    starts = np.searchsorted(found["row"], np.arange(len(shard) + 1))
+    fields = pa.StructArray.from_arrays([column.combine_chunks() for column in found.columns], found.column_names)
+    return facts.drop_columns("fingerprint").append_column("hits", pa.LargeListArray.from_arrays(starts, fields))

@@ -1,4 +1,4 @@
-"""Before any work: every node reads the same source, and writes where the driver reads."""
+"""Before any work: every node reads the same source, sees the same cache, and writes where the driver reads."""
 
 import contextlib
 import socket
@@ -14,12 +14,14 @@ from upath import UPath
 from mining.collection import Collection, ImageFile
 from mining.errors import InputError
 from mining.execution.engine import Runner
-from mining.features.device import inference_dtype
+from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder, current_hash
-from mining.io.storage import storage_errors, write_whole
+from mining.io.outages import MissingRoot
+from mining.io.storage import is_local, read_if_present, write_whole
 
 _FILES_TRIED = 20
 _ADVICE = "Use a path that every node mounts, or an object store's URI with its credentials on every node."
+_CACHE_ADVICE = "Set FIELDMARK_CACHE to a place that all nodes share"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class _Access:
 
     version: str
     files: tuple[ImageFile, ...]
-    marker: UPath | None = None
+    in_catalog: UPath | None = None
+    in_cache: UPath | None = None
 
     @cache  # noqa: B019 (once a process and job)
     def check(self) -> None:
@@ -36,22 +39,28 @@ class _Access:
         if version("fieldmark") != self.version:
             raise InputError(f"{node} has Fieldmark {version('fieldmark')}, and the driver has {self.version}.")
         for file in self.files:
-            if current_hash(file) != file.content_hash:
+            if not _reads(file):
                 raise InputError(f"{node} cannot read {file.path} in {file.root}, or has another file there. {_ADVICE}")
-        if self.marker is not None:
-            try:
-                self.marker.read_bytes()
-                write_whole(self.marker.with_name(uuid.uuid4().hex), b"")
-            except storage_errors() as error:
-                raise InputError(f"{node} does not share the catalog {self.marker.parents[2]}. {_ADVICE}") from error
+        if self.in_catalog is not None and not _can_write_beside(self.in_catalog):
+            raise InputError(f"{node} does not share the catalog {self.in_catalog.parents[2]}. {_ADVICE}")
+        if self.in_cache is not None and not _sees(self.in_cache):
+            raise InputError(
+                f"{node} does not see the cache {self.in_cache.parent}, which the job's first nodes share. "
+                f"{_CACHE_ADVICE}, and run the command again."
+            )
 
 
-def check_source(collection: Collection, runner: Runner) -> Runner:
+def check_nodes(sources: Sequence[Collection], runner: Runner) -> Runner:
     """For a job that only reads. Without this, a node would report the images that it cannot see as unreadable."""
     if not runner.engine.distributed:
         return runner
-    access = _Access(version("fieldmark"), _witnesses([collection]))
-    runner.engine.on_every_node(access.check)
+    feature_cache = FeatureCache.from_environment()
+    access = _checked(_Access(version("fieldmark"), _witnesses(sources)), feature_cache, runner)
+    if access.in_cache is None:
+        runner.progress.note(
+            f"The nodes do not share the cache {feature_cache.folder}, so each fills its own. "
+            f"{_CACHE_ADVICE} to embed each image once."
+        )
     return runner.checking(access.check)
 
 
@@ -61,32 +70,50 @@ def preflight(
     """An embedder whose cache every node reaches, and a runner that checks the nodes that join later."""
     if not runner.engine.distributed:
         return embedder, runner
-    access = _Access(version("fieldmark"), _witnesses(sources), staging / "driver")
-    in_cache = embedder.cache.folder / f".{staging.name}"
     write_whole(staging / "driver", b"")
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(*storage_errors()):  # then no node sees it
-            write_whole(in_cache, b"")
-            stack.callback(in_cache.unlink)
-        nodes = runner.engine.on_every_node(partial(_probe, access, embedder, in_cache.name))
-    runner.progress.note(f"check: {len(nodes):,} node(s) can read the source and write the catalog")
-
-    if not all(sees_cache for sees_cache, _ in nodes):
-        runner.progress.note(
-            f"The nodes do not share the cache {embedder.cache.folder}, so this job keeps one of its own in the "
-            "catalog. Set FIELDMARK_CACHE to a shared place to keep features between jobs."
-        )
-        embedder = replace(embedder, cache=replace(embedder.cache, folder=spare_cache))
-    precisions = sorted({precision for _, precision in nodes}, key=lambda precision: precision != "torch.float16")
+    access = _checked(_Access(version("fieldmark"), _witnesses(sources), staging / "driver"), embedder.cache, runner)
     shared = replace(embedder.cache, writers=runner.engine.workers)
-    embedder = replace(embedder, cache=shared, precision=next(iter(precisions), None))
-    return embedder, runner.checking(access.check)
+    if access.in_cache is None:
+        runner.progress.note(
+            f"The nodes do not share the cache {shared.folder}, so this job keeps one of its own in the catalog. "
+            f"{_CACHE_ADVICE} to keep features between jobs."
+        )
+        shared = replace(shared, folder=spare_cache)
+    return replace(embedder, cache=shared, precision=runner.engine.device.precision), runner.checking(access.check)
 
 
-def _probe(access: _Access, embedder: Embedder, marker: str) -> tuple[bool, str]:
-    """With the embedder, its weights reach the node."""
+def _checked(access: _Access, feature_cache: FeatureCache, runner: Runner) -> _Access:
+    """Check the nodes that are there. Gives what later nodes must have: the cache too, if all of these see it."""
+    marker = feature_cache.marker()
+    sees_cache = runner.engine.on_every_node(partial(_probe, access, marker))
+    runner.progress.note(f"check: {len(sees_cache):,} node(s) can reach the job's files")
+    return replace(access, in_cache=marker) if all(sees_cache) else access
+
+
+def _probe(access: _Access, in_cache: UPath) -> bool:
     access.check()
-    return (embedder.cache.folder / marker).exists(), str(inference_dtype())
+    return _sees(in_cache)
+
+
+def _reads(file: ImageFile) -> bool:
+    with contextlib.suppress(MissingRoot):
+        return current_hash(file) == file.content_hash
+    return False
+
+
+def _sees(file: UPath) -> bool:
+    """An outage of an object store raises: it is no sign of another disk."""
+    with contextlib.suppress(OSError):
+        return file.is_file() if is_local(file) else read_if_present(file) is not None
+    return False
+
+
+def _can_write_beside(file: UPath) -> bool:
+    with contextlib.suppress(OSError):
+        if _sees(file):
+            write_whole(file.with_name(uuid.uuid4().hex), b"")
+            return True
+    return False
 
 
 def _witnesses(sources: Sequence[Collection]) -> tuple[ImageFile, ...]:

@@ -67,38 +67,40 @@ def similar(
     unconfirmed: bool = False,
     images: Location | None = None,
     weights: Location | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Similar:
     """`query` is a pattern's id, or an image file with an optional `box` of x, y, width and height in pixels."""
     catalog = Catalog.open(catalog)
-    pictures, runner = Pictures(catalog, images), Runner(None, progress)
+    pictures, runner = Pictures(catalog, images), Runner(None, progress, device)
     own = None if box is not None or _names_a_file(query) else catalog.pattern(str(query))["pattern_id"]
     patterns = catalog.patterns(unconfirmed=unconfirmed)
     patterns = patterns.filter(pc.field("pattern_id") != (own or ""))
     if not len(patterns):
         raise InputError("The catalog has no patterns to compare with. --unconfirmed includes the candidates.")
-    groups = load_detectors(catalog, patterns, weights)
-    space = _Space(groups[-1].embedder, catalog, pictures, runner)
+    with runner.computing():
+        groups = load_detectors(catalog, patterns, weights)
+        space = _Space(groups[-1].embedder, catalog, pictures, runner)
 
-    if own is None:
-        regions = [_image_region(groups[-1].embedder, query, box)]
-    else:
-        regions = [space.region(row) for row in space.best(catalog.patterns(ids=[own]), _EXAMPLES)]
-    readable, vectors = space.describe(regions)
-    wanted = _unit(vectors.sum(axis=0))
+        if own is None:
+            regions = [_image_region(groups[-1].embedder, query, box)]
+        else:
+            regions = [space.region(row) for row in space.best(catalog.patterns(ids=[own]), _EXAMPLES)]
+        readable, vectors = space.describe(regions)
+        wanted = _unit(vectors.sum(axis=0))
 
-    closeness = _closeness(groups, list(compress(regions, readable)))
-    shortlist = patterns.take(np.argsort(-closeness, kind="stable")[: max(_SHORTLIST, top)])
-    examples = space.best(shortlist, _EXAMPLES)
-    vectors, owners = space.describe(list(map(space.region, examples)))[1], [row["pattern_id"] for row in examples]
-    means = [vectors[np.equal(owners, key)].sum(axis=0) for key in shortlist["pattern_id"].to_pylist()]
-    ranked = shortlist.add_column(0, "similarity", [_unit(np.stack(means)) @ wanted])
-    ranked = ranked.sort_by([("similarity", "descending")])
+        closeness = _closeness(groups, list(compress(regions, readable)))
+        shortlist = patterns.take(np.argsort(-closeness, kind="stable")[: max(_SHORTLIST, top)])
+        examples = space.best(shortlist, _EXAMPLES)
+        vectors, owners = space.describe(list(map(space.region, examples)))[1], [row["pattern_id"] for row in examples]
+        means = [vectors[np.equal(owners, key)].sum(axis=0) for key in shortlist["pattern_id"].to_pylist()]
+        ranked = shortlist.add_column(0, "similarity", [_unit(np.stack(means)) @ wanted])
+        ranked = ranked.sort_by([("similarity", "descending")])
 
-    candidates = examples + space.best(ranked[:_NEAREST], max(_SEARCHED, top))
-    asked = {region.file.content_hash for region in regions} if own is None else set()
-    nearest = _nearest(space, [row for row in candidates if row["image"]["content_hash"] not in asked], wanted)
-    return Similar(ranked.select(["similarity", *_PATTERN_COLUMNS])[:top], nearest[:top])
+        candidates = examples + space.best(ranked[:_NEAREST], max(_SEARCHED, top))
+        asked = {region.file.content_hash for region in regions} if own is None else set()
+        nearest = _nearest(space, [row for row in candidates if row["image"]["content_hash"] not in asked], wanted)
+        return Similar(ranked.select(["similarity", *_PATTERN_COLUMNS])[:top], nearest[:top])
 
 
 class _Space:
@@ -130,7 +132,11 @@ class _Space:
         for region in regions:
             by_file.setdefault(region.file, []).append(region)
         work, shards = partial(_box_means, self._embedder), chunks(list(by_file.items()), BATCH)
-        means = {region: mean for shard in self._runner.map("embed", work, shards, "shards") for region, mean in shard}
+        means = {
+            region: mean
+            for shard in self._runner.map("embed", work, shards, "actors", "batches")
+            for region, mean in shard
+        }
         if not means:
             raise InputError(f"Cannot read the images of the occurrences to compare. {MOVED_HINT}")
         return means

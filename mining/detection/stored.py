@@ -13,9 +13,9 @@ from mining.catalog import Catalog
 from mining.catalog.models import load_embedder, load_model
 from mining.catalog.run_settings import stored_view_plan
 from mining.collection import ImageFile
-from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
+from mining.features.passes import files_of, image_rows, measure_images
 from mining.miners.model import Model
 
 
@@ -48,13 +48,11 @@ def score_matrix(groups: Sequence[Detectors], files: Sequence[ImageFile], runner
     """[images, patterns]: the best response of every pattern in every image, above its threshold or not."""
     scores = np.zeros((len(files), sum(len(rows) for group in groups for rows in group.rows.values())), np.float32)
     for group in groups if files else []:
-        shards = runner.map("score", partial(_score_shard, group), runner.shards(files), "shards")
-        scores[:, np.concatenate(list(group.rows.values()))] = np.concatenate(shards)
+        boxless = [model.with_threshold(np.inf) for model in group.models.values()]
+        found = measure_images("score", partial(_scores, boxless), group.embedder, image_rows(files), runner)
+        scores[:, np.concatenate(list(group.rows.values()))] = np.hstack(found)
     return scores
 
 
-def _score_shard(group: Detectors, files: Sequence[ImageFile]) -> np.ndarray:
-    boxless = [model.with_threshold(np.inf) for model in group.models.values()]
-    parts = map(group.embedder.features, chunks(files, group.embedder.images_at_once))
-    scored = (part.collect(lambda batch: [model.detect(batch).scores for model in boxless]) for part in parts)
-    return np.concatenate([np.hstack(scores) for scores in scored])
+def _scores(models: Sequence[Model], embedder: Embedder, rows: pa.Table) -> list[np.ndarray]:
+    return embedder.features(files_of(rows)).collect(lambda batch: [model.detect(batch).scores for model in models])

@@ -28,6 +28,7 @@ class PatternScores(TransformerMixin, BaseEstimator):
         top: int | None = None,
         unconfirmed: bool = False,
         weights: Location | None = None,
+        device: str = "auto",
     ) -> None:
         self.catalog = catalog
         self.category = category
@@ -35,13 +36,15 @@ class PatternScores(TransformerMixin, BaseEstimator):
         self.top = top
         self.unconfirmed = unconfirmed
         self.weights = weights
+        self.device = device
 
     def fit(self, X: object = None, y: object = None) -> Self:
         catalog = Catalog.open(self.catalog)
         self.patterns_ = catalog.patterns(self.category, self.method, self.top, self.unconfirmed)
         if not len(self.patterns_):
             raise InputError("The catalog has no such confirmed patterns. unconfirmed=True includes the candidates.")
-        self.detectors_ = load_detectors(catalog, self.patterns_, self.weights)
+        with Runner(device=self.device).computing():
+            self.detectors_ = load_detectors(catalog, self.patterns_, self.weights)
         return self
 
     def transform(self, X: Iterable[Location]) -> np.ndarray:
@@ -51,7 +54,7 @@ class PatternScores(TransformerMixin, BaseEstimator):
         if paths.ndim == 0 or paths.size != len(paths) or not all(isinstance(p, str | os.PathLike) for p in paths.flat):
             raise InputError("PatternScores takes a list of paths of image files.")
         files = [ImageFile(str(path.parent), path.name) for path in map(absolute, paths.flat)]
-        return score_matrix(self.detectors_, files, Runner())
+        return score_matrix(self.detectors_, files, Runner(device=self.device))
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """The patterns' ids."""

@@ -15,10 +15,10 @@ from mining.catalog.models import load_embedder, load_model
 from mining.catalog.pictures import Pictures
 from mining.catalog.trust import check_may_open
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
-from mining.execution.batching import BATCH, chunks
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
+from mining.features.passes import files_of, image_rows, measure_images
 from mining.io.storage import Location
 from mining.miners.model import Model
 from mining.settings import parse_options
@@ -134,9 +134,8 @@ class Context:
 
     def measure(self, title: str, work: Measure, images: Images, embedder: Embedder | None = None) -> list[np.ndarray]:
         """Fan `work` out over the features of one or more images. Each array that it returns has a row an image."""
-        shards = self.runner.shards(images.files)
-        measured = partial(_measure_shard, embedder or self.embedder, work)
-        return _stacked(self.runner.map(title, measured, shards, "shards"))
+        rows = image_rows(images.files)
+        return measure_images(title, partial(_measure_batch, work), embedder or self.embedder, rows, self.runner)
 
     def _stored_root(self, image: Mapping[str, Any]) -> str:
         """Where the image was when it was mined. Unlike a search for it, this reads no file."""
@@ -155,9 +154,5 @@ class Context:
         return Images(found["image_id"].to_pylist(), files, found["categories"].to_pylist(), sizes)
 
 
-def _measure_shard(embedder: Embedder, work: Measure, files: Sequence[ImageFile]) -> list[np.ndarray]:
-    return _stacked([embedder.features(batch).collect(work) for batch in chunks(files, BATCH)])
-
-
-def _stacked(results: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]
+def _measure_batch(work: Measure, embedder: Embedder, rows: pa.Table) -> list[np.ndarray]:
+    return embedder.features(files_of(rows)).collect(work)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mining.catalog import Catalog
+from mining.detection.preflight import check_nodes
 from mining.errors import InputError
 from mining.evaluation.bag_of_grids import bag_of_grids
 from mining.evaluation.classification import classification
@@ -42,6 +43,7 @@ def evaluate(
     method: str | None = None,
     section: str | Sequence[str] = (),
     images: str | os.PathLike[str] | None = None,
+    device: str = "auto",
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> list[dict[str, Any]]:
@@ -51,11 +53,14 @@ def evaluate(
     runs = [run for run in opened.runs if method in (None, "all") or run.row["method"] == method_name(method)]
     if not runs:
         raise InputError(f"{opened.location} has no {method or 'finished'} run to evaluate.")
-    results = []
-    for run in runs:
-        context = Context(opened, run, Runner(engine, progress), images)
-        figures = {name: found for name in sections if (found := SECTIONS[name](context)) is not None}
-        results.append({key: run.row[key] for key in ("run_id", "method", "source", "reference", "backbone")} | figures)
+    results, runner = [], Runner(engine, progress, device)
+    with runner.computing():
+        runner = check_nodes([], runner)
+        for run in runs:
+            context = Context(opened, run, runner, images)
+            figures = {name: found for name in sections if (found := SECTIONS[name](context)) is not None}
+            facts = {key: run.row[key] for key in ("run_id", "method", "source", "reference", "backbone")}
+            results.append(facts | figures)
     return results
 
 

@@ -1,11 +1,11 @@
 """The VIGMM-PARM paper's FR: how often an image of a category holds something very like a mined instance."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
@@ -13,10 +13,10 @@ from mining.catalog.trust import check_may_open
 from mining.collection import ImageFile
 from mining.evaluation.context import Context
 from mining.evaluation.quality import TOP
-from mining.execution.batching import BATCH, chunks
 from mining.features.backbone import Backbone
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
+from mining.features.passes import files_of, image_rows, measure_images
 from mining.features.tokens import as_tensor
 
 THRESHOLDS = (0.866, 0.892, 0.940)
@@ -72,8 +72,8 @@ def frozen_embedder(context: Context) -> Embedder:
 
 def instance_rates(context: Context, instances: Instances, embedder: Embedder) -> dict[str, Any]:
     """Over the pairs of an instance and a held-out image, of its own category and of the others."""
-    shards = context.runner.shards(list(zip(instances.files, instances.points.tolist(), strict=True)))
-    features = np.concatenate(context.runner.map("instances", partial(_features_at, embedder), shards, "shards"))
+    rows = image_rows(instances.files).append_column("point", pa.array(instances.points.tolist()))
+    [features] = measure_images("instances", _features_at, embedder, rows, context.runner)
     images = context.held_out.subset(range(min(len(context.held_out), _MOST_IMAGES)))
     [cosines] = context.measure("compare", partial(_best_cosines, features), images, embedder)
     same = np.stack([np.isin(instances.categories, own) for own in images.categories])
@@ -86,14 +86,12 @@ def _rates(cosines: np.ndarray) -> dict[str, float] | None:
     return {f"{at:.3f}": float(np.mean(cosines >= at)) for at in THRESHOLDS} | {"mean_cosine": float(cosines.mean())}
 
 
-def _features_at(embedder: Embedder, places: Sequence[tuple[ImageFile, list[float]]]) -> np.ndarray:
+def _features_at(embedder: Embedder, places: pa.Table) -> list[np.ndarray]:
     features = []
-    for batch in chunks(places, BATCH):
-        files, points = zip(*batch, strict=True)
-        for cells, (x, y) in zip(embedder.features(files).grids, points, strict=True):
-            rows, columns, _ = cells.shape
-            features.append(cells[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)].copy())
-    return np.stack(features)
+    for cells, (x, y) in zip(embedder.features(files_of(places)).grids, places["point"].to_pylist(), strict=True):
+        rows, columns, _ = cells.shape
+        features.append(cells[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)])
+    return [np.stack(features)]
 
 
 def _best_cosines(instances: np.ndarray, features: Features) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.preprocessing import normalize
 
 from mining.catalog.publish import staging_folder
@@ -16,9 +17,9 @@ from mining.evaluation.context import Context
 from mining.evaluation.judging import class_truths, classifier_figures, lead_figures
 from mining.evaluation.localisation import WHOLE_IMAGE, patterns_of_kind
 from mining.evaluation.metrics import is_single_label
-from mining.execution.batching import BATCH, chunks
 from mining.features.embedder import Embedder
 from mining.features.maps import Features
+from mining.features.passes import files_of, image_rows, measure_images, views_of
 from mining.features.views import View
 from mining.finetuning.batches import Example
 from mining.finetuning.tuning import trunk_of, tune
@@ -83,10 +84,7 @@ def _stream_vectors(context: Context, fit_truth: np.ndarray) -> list[np.ndarray]
         views = [View(*box)._replace(side=part_side if stream else None) for box in own]
         crops = list(zip(files, views, strict=True))
         with _stream_embedder(context, crops[: len(fit_truth)], fit_truth) as embedder:
-            shards = context.runner.map(
-                "embed stream", partial(_pooled, embedder), context.runner.shards(crops), "shards"
-            )
-        vectors.append(np.concatenate(shards))
+            vectors += measure_images("embed stream", _pooled, embedder, image_rows(files, views), context.runner)
     return np.split(np.stack([normalize(each.astype(np.float32)) for each in vectors], axis=1), [len(fit_truth)])
 
 
@@ -110,8 +108,8 @@ def _locate(model: Model, features: Features) -> list[np.ndarray]:
     return [features.pooled, crop_boxes(model.detect(features, patterns).boxes)]
 
 
-def _pooled(embedder: Embedder, crops: Sequence[Crop]) -> np.ndarray:
-    return np.concatenate([embedder.features(*zip(*batch, strict=True)).pooled for batch in chunks(crops, BATCH)])
+def _pooled(embedder: Embedder, crops: pa.Table) -> list[np.ndarray]:
+    return [embedder.features(files_of(crops), views_of(crops)).pooled]
 
 
 def _joined(vectors: np.ndarray) -> np.ndarray:

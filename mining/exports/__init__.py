@@ -51,6 +51,7 @@ def export(
     everywhere: bool = False,
     images: Location | None = None,
     weights: Location | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Path:
     """COCO and crops are labels, so they keep to images of a pattern's own category unless `everywhere`."""
@@ -70,7 +71,8 @@ def export(
     elif format == "crops":
         write_crops(findings, Pictures(catalog, images), out, progress)
     else:
-        write_matrix(catalog, findings, Pictures(catalog, images), out, weights, Runner(None, progress))
+        with (runner := Runner(None, progress, device)).computing():
+            write_matrix(catalog, findings, Pictures(catalog, images), out, weights, runner)
     return local_path(out)
 
 

@@ -2,12 +2,13 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from mining.errors import InputError
 from mining.execution.importing import collector_paused
-from mining.features.device import inference_dtype
+from mining.features.device import once_per_device
 from mining.features.maps import Extractor
 from mining.features.views import ViewPlan
 from mining.io.digests import digest
@@ -55,10 +56,6 @@ class Backbone:
         model = self.settings.model_dump(exclude={"weights"})
         return digest(model, self.weights_digest, self.plan.model_dump(), _PREPROCESSING_VERSION)
 
-    @property
-    def cache_key(self) -> str:
-        return self.key_at(str(inference_dtype()))
-
     def key_at(self, precision: str) -> str:
         return digest(self.identity, precision)
 
@@ -68,19 +65,20 @@ class Backbone:
 
 def _extractor(settings: BackboneSettings, weights_digest: str) -> Extractor:
     with _loading:
-        return _load(settings, weights_digest)
+        on_device = _load(settings, weights_digest)
+    return on_device()
 
 
 @lru_cache(maxsize=2)
-def _load(settings: BackboneSettings, weights_digest: str) -> Extractor:
+def _load(settings: BackboneSettings, weights_digest: str) -> Callable[[], Extractor]:
     if weights_digest == SIFT:
         from mining.features.sift import DenseSift
 
-        return DenseSift()
+        return DenseSift
 
     with collector_paused():
         from mining.features.extractor import NetworkExtractor
         from mining.features.network import Network
         from mining.features.weights import weights_file
 
-    return NetworkExtractor(lambda: Network(settings, weights_file(settings)))
+    return once_per_device(lambda: NetworkExtractor(lambda: Network(settings, weights_file(settings))))

@@ -1,18 +1,41 @@
-"""Where torch runs, and in what precision."""
+"""Where torch runs in this thread, and in what precision."""
 
-from functools import cache
+import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
+from mining.execution.devices import current_device
 
-@cache
+Built = TypeVar("Built")
+
+
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """For the maths of miners and detectors."""
+    device = current_device()
+    return torch.device("cpu" if device.backbone_only else device.name)
 
 
-@cache
 def inference_dtype() -> torch.dtype:
-    """Half precision where the hardware computes it natively: emulated, it is slower than float32."""
-    if best_device().type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    """The fastest precision on `best_device`."""
+    return torch.float32 if current_device().backbone_only else backbone_dtype()
+
+
+def backbone_dtype() -> torch.dtype:
+    return getattr(torch, current_device().precision.removeprefix("torch."))
+
+
+def once_per_device(build: Callable[[], Built]) -> Callable[[], Built]:
+    """A function that gives what `build` made for the calling thread's device."""
+    built: dict[tuple[str, str], Built] = {}
+    building = threading.Lock()
+
+    def get() -> Built:
+        device = current_device()
+        with building:
+            if (key := (device.name, device.precision)) not in built:
+                built[key] = build()
+            return built[key]
+
+    return get

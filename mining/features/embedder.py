@@ -1,29 +1,27 @@
 """From image files to features, through the cache."""
 
 import hashlib
-import os
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import safetensors.numpy
 import torch
-from joblib import cpu_count
 
 from mining.collection import ImageFile, UnreadableImage, content_hash, read_image_bytes
 from mining.collection.copies import fingerprint
 from mining.errors import InputError, Outage
+from mining.execution.background import helper_threads
+from mining.execution.devices import current_device
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
-from mining.features.device import best_device
 from mining.features.maps import TOKENS_A_BATCH, FeatureSet
 from mining.features.views import WHOLE_IMAGE, View, in_tiles
 from mining.io.storage import is_local
-
-_REQUESTS_AT_ONCE = 8
 
 
 class ImageFacts(NamedTuple):
@@ -36,28 +34,37 @@ class ImageFacts(NamedTuple):
     fingerprint: bytes | None = None  # for the search for copies; only of a whole image that was embedded
 
 
+FACTS = pa.schema(
+    zip(ImageFacts._fields, [pa.string(), pa.int32(), pa.int32(), pa.string(), pa.large_binary()], strict=True)
+)
+_DECODED = pa.struct([*FACTS, ("arrays", pa.large_binary())])
+_ARRAYS = "pixels", "grid", "pooled"
+
+
 @dataclass
-class _Item:
+class _Image:
+    """It has its pixels until it has its features, and neither if it cannot be read."""
+
     facts: ImageFacts
     view: View = WHOLE_IMAGE
-    key: str = ""
-    pixels: np.ndarray | None = None  # only until it is embedded
+    pixels: np.ndarray | None = None
     grid: np.ndarray | None = None
     pooled: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Embedder:
-    """Small enough to send with every task: the network itself is loaded once a process, on the first cache miss."""
+    """Small enough to send with every task: the network itself is loaded once a device, on the first cache miss."""
 
     backbone: Backbone
     cache: FeatureCache
     precision: str | None = None  # of the workers that embed, so that those without a GPU find their features
     fingerprints: bool = True
+    _decoded: Mapping[tuple[ImageFile, View], Any] = field(default_factory=dict, repr=False, compare=False)
 
-    @cached_property
+    @property
     def features_key(self) -> str:
-        return self.backbone.key_at(self.precision) if self.precision else self.backbone.cache_key
+        return self.backbone.key_at(self.precision or current_device().precision)
 
     @property
     def images_at_once(self) -> int:
@@ -68,23 +75,23 @@ class Embedder:
         self, files: Sequence[ImageFile], views: Sequence[View] | None = None
     ) -> tuple[list[ImageFacts], FeatureSet]:
         """Facts for every file, and features for the readable ones."""
-        items: list[_Item] = []
-        waiting: dict[tuple[tuple[int, ...], int], list[_Item]] = defaultdict(list)  # by shape and tiles
-        # Threads feed a GPU, and wait for an object store. Otherwise the other cores are busy with their own shards.
-        remote = not is_local(self.cache.folder) or any("://" in file.root for file in files[:1])
-        apply = _opening_pool(remote).map if remote or best_device().type == "cuda" else map
-        for item in apply(self._open, files, views or [WHOLE_IMAGE] * len(files)):
-            items.append(item)
-            if item.pixels is not None:
-                batch = waiting[key := (item.pixels.shape, self.backbone.plan.tiles_of(item.view))]
-                batch.append(item)
-                if (len(batch) + 0.5) * item.pixels[..., 0].size >= self.backbone.extractor().batch_pixels:
+        images: list[_Image] = []
+        missed: list[_Image] = []
+        waiting: dict[tuple[tuple[int, ...], int], list[_Image]] = defaultdict(list)  # by shape and tiles
+        for image in self._open_all(files, views):
+            images.append(image)
+            if image.pixels is not None:
+                missed.append(image)
+                batch = waiting[key := (image.pixels.shape, self.backbone.plan.tiles_of(image.view))]
+                batch.append(image)
+                if (len(batch) + 0.5) * image.pixels[..., 0].size >= self.backbone.extractor().batch_pixels:
                     self._embed_batch(waiting.pop(key))
         for batch in waiting.values():
             self._embed_batch(batch)
-        grids = [item.grid for item in items if item.grid is not None]
-        pooled = [item.pooled for item in items if item.pooled is not None]
-        return [item.facts for item in items], FeatureSet.of(grids, pooled)
+        self._store(missed)
+        grids = [image.grid for image in images if image.grid is not None]
+        pooled = [image.pooled for image in images if image.pooled is not None]
+        return [image.facts for image in images], FeatureSet.of(grids, pooled)
 
     def features(self, files: Sequence[ImageFile], views: Sequence[View] | None = None) -> FeatureSet:
         """For files that were readable earlier in the job."""
@@ -96,40 +103,65 @@ class Embedder:
 
     def facts(self, files: Sequence[ImageFile]) -> list[ImageFacts]:
         """What `embed` would say of the files, without running the backbone, and so without fingerprints."""
-        return [self._open(file, WHOLE_IMAGE).facts._replace(fingerprint=None) for file in files]
+        return [image.facts._replace(fingerprint=None) for image in self._open_all(files)]
 
-    def _open(self, file: ImageFile, view: View) -> _Item:
+    def hashes(self, files: Sequence[ImageFile]) -> list[str | None]:
+        """The `current_hash` of each file."""
+
+        def hash_of(file: ImageFile) -> str | None:
+            decoded = self._decoded.get((file, WHOLE_IMAGE))
+            return current_hash(file) if decoded is None else decoded["content_hash"].as_py()
+
+        return list(self._map_for(files)(hash_of, files))
+
+    def decode(self, files: Sequence[ImageFile], views: Sequence[View]) -> pa.Array:
+        """The part of `embed` that needs no backbone: each file's facts, with its cached features or its pixels."""
+        rows = []
+        for image in self._open_all(files, views):
+            arrays = {name: array for name in _ARRAYS if (array := getattr(image, name)) is not None}
+            rows.append((*image.facts, safetensors.numpy.save(arrays)))
+        return pa.array(rows, _DECODED)
+
+    def with_decoded(self, files: Sequence[ImageFile], views: Sequence[View], decoded: pa.ChunkedArray) -> "Embedder":
+        """An embedder that takes these views from what `decode` gave for them, and not from storage."""
+        return replace(self, _decoded=dict(zip(zip(files, views, strict=True), decoded, strict=True)))
+
+    def _open_all(self, files: Sequence[ImageFile], views: Sequence[View] | None = None) -> Iterator[_Image]:
+        return self._map_for(files)(partial(self._open, self.features_key), files, views or [WHOLE_IMAGE] * len(files))
+
+    def _map_for(self, files: Sequence[ImageFile]) -> Callable[..., Iterator[Any]]:
+        """Threads wait for an object store."""
+        remote = not is_local(self.cache.folder) or any("://" in file.root for file in files[:1])
+        return helper_threads().map if remote else _map_beside_gpu()
+
+    def _open(self, features_key: str, file: ImageFile, view: View) -> _Image:
+        if (decoded := self._decoded.get((file, view))) is not None:
+            *facts, arrays = decoded.as_py().values()
+            return _Image(ImageFacts(*facts), view, **safetensors.numpy.load(arrays))
         try:
             data = b"" if file.content_hash else read_image_bytes(file.root, file.path)
             content = file.content_hash or content_hash(data)
-            key = hashlib.sha256(repr((self.features_key, content, tuple(view))).encode()).hexdigest()[:40]
-            if (stored := self.cache.get(key)) is not None:
+            if (stored := self.cache.get_features(_entry_key(features_key, content, view))) is not None:
                 width, height = stored["size"].tolist()
-                facts = ImageFacts("ok", width, height, content, stored["fingerprint"].tobytes() or None)
-                return _Item(facts, grid=stored["grid"], pooled=stored["pooled"])
+                found = ImageFacts("ok", width, height, content, stored["fingerprint"].tobytes() or None)
+                return _Image(found, view, grid=stored["grid"], pooled=stored["pooled"])
             if file.content_hash:
-                return self._open(file._replace(content_hash=None), view)
+                return self._open(features_key, file._replace(content_hash=None), view)
             pixels, width, height = self.backbone.plan.render(data, view)
         except UnreadableImage as reason:
-            return _Item(ImageFacts(str(reason)))
-        return _Item(ImageFacts("ok", width, height, content), view, key, pixels)
+            return _Image(ImageFacts(str(reason)))
+        return _Image(ImageFacts("ok", width, height, content), view, pixels)
 
-    def _embed_batch(self, items: list[_Item]) -> None:
-        pixels = np.stack([item.pixels for item in items])  # type: ignore[misc]
-        maps, pooled = in_tiles(self._extract, self.backbone.plan.tiles_of(items[0].view), pixels)
-        for index, item in enumerate(items):
-            item.pixels, item.grid, item.pooled = None, maps[index], pooled[index]
-            if self.fingerprints and item.view == WHOLE_IMAGE:
-                item.facts = item.facts._replace(fingerprint=fingerprint(pixels[index], maps[index], pooled[index]))
-            self.cache.put(
-                item.key,
-                {
-                    "grid": maps[index],
-                    "pooled": pooled[index],
-                    "size": np.array([item.facts.width, item.facts.height]),
-                    "fingerprint": np.frombuffer(item.facts.fingerprint or b"", np.uint8),
-                },
-            )
+    def _embed_batch(self, images: list[_Image]) -> None:
+        pixels = np.stack([image.pixels for image in images])  # type: ignore[misc]
+        maps, pooled = in_tiles(self._extract, self.backbone.plan.tiles_of(images[0].view), pixels)
+
+        def finish(index: int, image: _Image) -> None:
+            image.pixels, image.grid, image.pooled = None, maps[index], pooled[index]
+            if self.fingerprints and image.view == WHOLE_IMAGE:
+                image.facts = image.facts._replace(fingerprint=fingerprint(pixels[index], maps[index], pooled[index]))
+
+        list(_map_beside_gpu()(finish, range(len(images)), images))
 
     def _extract(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A batch that the GPU has no memory for is halved, now and from now on."""
@@ -147,6 +179,19 @@ class Embedder:
         maps, pooled = zip(self._extract(pixels[:half]), self._extract(pixels[half:]), strict=True)
         return np.concatenate(maps), np.concatenate(pooled)
 
+    def _store(self, images: Sequence[_Image]) -> None:
+        if self.precision not in (None, current_device().precision):
+            return  # a CPU worker of a GPU job: its features must not pass for the GPU's
+        features_key, entries = self.features_key, dict[str, Any]()
+        for image in images:
+            entries[_entry_key(features_key, image.facts.content_hash, image.view)] = {
+                "grid": image.grid,
+                "pooled": image.pooled,
+                "size": np.array([image.facts.width, image.facts.height]),
+                "fingerprint": np.frombuffer(image.facts.fingerprint or b"", np.uint8),
+            }
+        self.cache.put_features(entries)
+
 
 def current_hash(file: ImageFile) -> str | None:
     """Of what the file holds now, if it can be read."""
@@ -156,7 +201,10 @@ def current_hash(file: ImageFile) -> str | None:
         return None
 
 
-@cache
-def _opening_pool(remote: bool) -> ThreadPoolExecutor:
-    cores = int(os.environ.get("OMP_NUM_THREADS") or cpu_count())  # Ray sets it to a worker's share of the node
-    return ThreadPoolExecutor(max(cores, _REQUESTS_AT_ONCE) if remote else cores)
+def _entry_key(features_key: str, content: str | None, view: View) -> str:
+    return hashlib.sha256(repr((features_key, content, tuple(view))).encode()).hexdigest()[:40]
+
+
+def _map_beside_gpu() -> Callable[..., Iterator[Any]]:
+    """Threads feed a GPU. Without one, the other cores are busy with their own shards."""
+    return helper_threads().map if current_device().is_gpu else map

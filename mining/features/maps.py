@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mining.execution.batching import chunks
+from mining.features.device import best_device
 
 Arrays = dict[str, np.ndarray]
 Derived = TypeVar("Derived")
@@ -47,7 +48,7 @@ class Features:
         return self.shape[0] * self.shape[1]
 
     def derived(self, derive: Callable[[np.ndarray, Arrays], Derived], shared: Arrays) -> Derived:
-        """`derive(maps, shared)`, which has a row an image. It is computed once, so do not change it in place.
+        """`derive(maps, shared)`, which has a row an image. It is computed once a device: do not change it.
 
         Images that were taken from a batch take their rows from that batch's result.
         """
@@ -55,7 +56,7 @@ class Features:
             whole, images = self._taken_from
             return whole.derived(derive, shared)[images]  # type: ignore[index]
         with self._deriving:
-            if (key := (derive, id(shared))) not in self._derived:
+            if (key := (derive, id(shared), best_device())) not in self._derived:
                 self._derived[key] = derive(self.maps, shared), shared  # held, so that nothing else gets its id
         return self._derived[key][0]
 

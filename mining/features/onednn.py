@@ -10,11 +10,13 @@ from mining.features.device import inference_dtype
 _USUAL_ROWS = 1024  # a hint for the layout; any number of rows works
 _MOST_UNFUSED_PATCHES = 600  # above this, the scores of all pairs no longer stay in the cache
 _AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+# A job's precision also holds on a node that joins it later, and may be one that oneDNN cannot compute there.
+_PRECISIONS = [torch.float32] * _AVAILABLE + [torch.bfloat16] * (_AVAILABLE and torch.cpu._is_avx512_bf16_supported())
 
 
 def dots(tokens: torch.Tensor, probes: torch.Tensor) -> torch.Tensor:
     """`tokens @ probes.T`, without a gradient."""
-    if _AVAILABLE and tokens.is_cpu and tokens.numel() and probes.numel():
+    if tokens.is_cpu and tokens.dtype in _PRECISIONS and tokens.numel() and probes.numel():
         return _linear(tokens.contiguous(), probes.contiguous(), None)
     return tokens @ probes.T
 
@@ -36,9 +38,9 @@ class _PackedForward:
         return _linear(inputs, self._weight, self._layer.bias)
 
 
-def pack_linear_layers(model: nn.Module) -> None:
+def pack_linear_layers(model: nn.Module, precision: torch.dtype) -> None:
     """Lays their weights out once, and not at every call. For inference on a CPU only; does nothing unless x86."""
-    if _AVAILABLE:
+    if precision in _PRECISIONS:
         for layer in model.modules():
             if type(layer) is nn.Linear:
                 layer.forward = _PackedForward(layer)  # type: ignore[assignment]

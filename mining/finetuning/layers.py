@@ -1,7 +1,7 @@
 """A network cut in two: a frozen trunk, whose output is cached like any features, and the last blocks, which learn."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,6 +10,7 @@ from torch import nn
 
 from mining.errors import InputError
 from mining.features.backbone import Backbone
+from mining.features.device import once_per_device
 from mining.features.extractor import NetworkExtractor
 from mining.features.maps import Extractor
 from mining.features.network import Network
@@ -34,7 +35,8 @@ class Trunk(Backbone):
 
     def extractor(self) -> Extractor:
         with _loading:
-            return _load(self)
+            on_device = _load(self)
+        return on_device()
 
 
 class Tail(nn.Module):
@@ -115,8 +117,8 @@ class _TrunkNetwork(nn.Module):
 
 
 @lru_cache(maxsize=1)
-def _load(trunk: Trunk) -> Extractor:
-    return NetworkExtractor(lambda: _TrunkNetwork(trunk))  # type: ignore[arg-type,return-value]
+def _load(trunk: Trunk) -> Callable[[], Extractor]:
+    return once_per_device(lambda: NetworkExtractor(lambda: _TrunkNetwork(trunk)))  # type: ignore[arg-type,return-value]
 
 
 def _blank(side: int) -> torch.Tensor:

@@ -35,6 +35,14 @@ class Training:
     start: bytes | None
 
     def __call__(self, team: Team) -> None:
+        try:
+            self._train(team)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                "The GPU has too little free memory to fine-tune. Lower `finetune.batch_size` or `finetune.blocks`."
+            ) from None
+
+    def _train(self, team: Team) -> None:
         images = f"{len(self.batches.training):,} images, and {len(self.batches.validation):,} to validate"
         team.note(f"fine-tune: {images}, on {team.size} worker{'s' * (team.size > 1)}")
         loop = _Loop(self.batches, team)

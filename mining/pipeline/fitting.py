@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from mining.errors import Failure, Outage
 from mining.execution.engine import Runner
@@ -125,7 +126,7 @@ def fit(
     """The detectors of all targets. One that fails does not cost the others theirs."""
     checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), settings.model_dump_json())
     prepare = partial(_prepare, miner, seed_for(settings.seed, method), checkpoints)
-    [shared] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], miner.placement, "samples")
+    [shared] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")
     reference = samples.sample(samples.rows.reference)
     checkpoints = checkpoints.also_from(arrays_digest(shared), _key(reference))
     fitter = _Fitter(method, miner, shared, reference, settings, checkpoints)
@@ -169,10 +170,10 @@ def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sam
 
 
 def _attempt(step: Callable[[_Unit], Any], unit: _Unit) -> Any:
-    """The step's result or a `Failure`. An outage is no fault of the target, and stops the job."""
+    """The step's result or a `Failure`. An outage or a full GPU is no fault of the target, and goes to the engine."""
     try:
         return step(unit)
-    except Outage:
+    except (Outage, torch.OutOfMemoryError):
         raise
     except Exception as error:
         return Failure.of(error)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mining.collection import ImageFile
 from mining.collection.collection import HELD_OUT_SHARE
 from mining.errors import InputError
 from mining.execution.batching import chunks
 from mining.execution.engine import Runner
-from mining.features.embedder import Embedder, ImageFacts
+from mining.features.embedder import FACTS, Embedder, ImageFacts
+from mining.features.passes import files_of, image_rows, map_images
 from mining.io.names import some
 from mining.miners.base import Sample
 from mining.pipeline.copies import Copies
@@ -100,13 +100,13 @@ def minable(targets: Sequence[Target], samples: Samples) -> list[Target]:
 
 def embed_files(files: Sequence[ImageFile], embedder: Embedder, runner: Runner) -> list[ImageFacts]:
     """Fill the cache with the features of the files, and give the facts of each."""
-    return list(
-        chain.from_iterable(runner.map("embed", partial(_embed_shard, embedder), runner.shards(files), "shards"))
-    )
+    shards = map_images("embed", _embed_shard, embedder, image_rows(files), runner)
+    return [ImageFacts(**row) for shard in shards for row in shard.to_pylist()]
 
 
-def _embed_shard(embedder: Embedder, files: Sequence[ImageFile]) -> list[ImageFacts]:
-    return [facts for batch in chunks(files, embedder.images_at_once) for facts in embedder.embed(batch)[0]]
+def _embed_shard(embedder: Embedder, shard: pa.Table) -> pa.Table:
+    facts = (each for batch in chunks(files_of(shard), embedder.images_at_once) for each in embedder.embed(batch)[0])
+    return pa.Table.from_pylist([each._asdict() for each in facts], FACTS)
 
 
 def _embed(population: Population, rows: np.ndarray, embedder: Embedder, runner: Runner) -> Mapping[int, ImageFacts]:

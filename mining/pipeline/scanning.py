@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from upath import UPath
 from mining.detection.finding import Request, find_hits
 from mining.errors import Outage
 from mining.execution.engine import Runner
-from mining.features.embedder import Embedder, ImageFacts, current_hash
+from mining.features.embedder import FACTS, Embedder, ImageFacts
 from mining.features.maps import Arrays
+from mining.features.passes import files_of, map_images
 from mining.io.digests import digest
 from mining.io.storage import as_parquet, write_whole
 from mining.miners.model import Model
@@ -22,7 +24,6 @@ from mining.pipeline.fitting import Fitted
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
 from mining.pipeline.sampling import Samples
 from mining.targets import names_by_row
-from mining.targets.population import image_files
 from mining.targets.target import eligible_for_any
 
 
@@ -60,26 +61,26 @@ def scan(
     in_panel = np.zeros(len(population), bool)
     candidates = np.flatnonzero(samples.held_out & eligible_for_any(targets, len(population)))
     in_panel[population.first(candidates, panel_size)] = True
+    roots = pa.DictionaryArray.from_arrays(
+        population.images["is_reference"].to_numpy().astype(np.int8), [source.root for source in population.sources]
+    )
     images = pa.table(
-        {name: population.images[name] for name in ("is_reference", "path")}
+        {"root": roots, "path": population.images["path"], "content_hash": pa.nulls(len(population), pa.string())}
         | {"row": np.arange(len(population)), "targets": names_by_row(targets, len(population))}
         | {"meets_all": in_panel, "keeps_heat": samples.held_out}
     )
-    ranges = runner.shards(range(len(images)))
-    shards = [images.take(np.asarray(rows)) for rows in ranges]  # a slice would be pickled with the whole table
-
     checkpoints = checkpoints.also_from("scan", {method: each.digest for method, each in fitted.items()})
-    models, roots = {method: each.model for method, each in fitted.items()}, [s.root for s in population.sources]
-    scanner = _Scanner(models, samples.embedder, roots, folder, checkpoints)
-    facts, digests = zip(*runner.map("scan", scanner, shards, "shards"), strict=True)
+    scanner = _Scanner({method: each.model for method, each in fitted.items()}, folder, checkpoints)
+    shards = map_images("scan", scanner, samples.embedder, images, runner)
+    bounds = list(pairwise(accumulate(map(len, shards), initial=0)))
     hit_files = {
         method: [
-            HitFile(scanner.hit_path(method, rows[0]), rows[0], rows[-1] + 1, found[method])
-            for rows, found in zip(ranges, digests, strict=True)
+            HitFile(scanner.hit_path(method, start), start, stop, shard[f"digest of {method}"][0].as_py())
+            for (start, stop), shard in zip(bounds, shards, strict=True)
         ]
-        for method in models
+        for method in fitted
     }
-    scanned = Scan(pa.concat_tables(facts), in_panel, hit_files)
+    scanned = Scan(pa.concat_tables(shard.select(FACTS.names) for shard in shards), in_panel, hit_files)
     _check_still_readable(samples, scanned)
     return scanned
 
@@ -97,39 +98,42 @@ def _check_still_readable(samples: Samples, scanned: Scan) -> None:
 @dataclass(frozen=True)
 class _Scanner:
     models: dict[str, Model]
-    embedder: Embedder
-    roots: list[str]
     folder: UPath
     checkpoints: Checkpoints
 
-    def __call__(self, shard: pa.Table) -> tuple[pa.Table, dict[str, str]]:
-        """Writes each method's hits. Gives the images' facts, and a digest of each method's hits."""
+    def __call__(self, embedder: Embedder, shard: pa.Table) -> pa.Table:
+        """Writes each method's hits. Gives the images' facts, with a digest of each method's hits in the shard."""
         rows, *rest = shard.select(["row", "targets", "meets_all", "keeps_heat"]).to_pydict().values()
-        requests = [Request(*fields) for fields in zip(rows, image_files(self.roots, shard), *rest, strict=True)]
-        checkpoint = self.checkpoints.also_from(requests)
-        files, digests = checkpoint.load_or_make(partial(self._scan, requests), partial(self._unchanged, requests))
+        requests = [Request(*fields) for fields in zip(rows, files_of(shard), *rest, strict=True)]
+        files, digests = self.checkpoints.also_from(requests).load_or_make(
+            partial(self._scan, embedder, requests), partial(_unchanged, embedder, requests)
+        )
+        facts = _facts(files)
         for method in self.models:
             write_whole(self.hit_path(method, rows[0]), files[method].tobytes())
-        return _facts(files), digests
+            facts = facts.append_column(f"digest of {method}", pa.repeat(digests[method], len(facts)))
+        return facts
 
     def hit_path(self, method: str, first_row: int) -> UPath:
         return self.folder / f"{method}-{first_row}.parquet"
 
-    def _scan(self, requests: Sequence[Request]) -> Result:
+    def _scan(self, embedder: Embedder, requests: Sequence[Request]) -> Result:
         """Parquet files of the facts and of each method's hits, and a digest of each method's hits."""
-        facts, hits = find_hits(self.models, self.embedder, requests)
+        facts, hits = find_hits(self.models, embedder, requests)
         files = {name: np.frombuffer(as_parquet(table), np.uint8) for name, table in (hits | {"facts": facts}).items()}
         return files, {method: _hits_digest(table) for method, table in hits.items()}
 
-    def _unchanged(self, requests: Sequence[Request], result: Result) -> bool:
-        """Readable images are only hashed. The others may have been mended."""
-        for request, fact in zip(requests, _facts(result[0]).to_pylist(), strict=True):
-            if fact["status"] == "ok":
-                if current_hash(request.file) != fact["content_hash"]:
-                    return False
-            elif self.embedder.facts([request.file])[0].status != fact["status"]:
+
+def _unchanged(embedder: Embedder, requests: Sequence[Request], result: Result) -> bool:
+    """Readable images are only hashed. The others may have been mended."""
+    hashes = embedder.hashes([request.file for request in requests])
+    for request, content, fact in zip(requests, hashes, _facts(result[0]).to_pylist(), strict=True):
+        if fact["status"] == "ok":
+            if content != fact["content_hash"]:
                 return False
-        return True
+        elif embedder.facts([request.file])[0].status != fact["status"]:
+            return False
+    return True
 
 
 def _facts(files: Arrays) -> pa.Table:

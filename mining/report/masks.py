@@ -13,7 +13,6 @@ from mining.catalog.run_settings import stored_view_plan
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.execution.engine import Runner
-from mining.execution.progress import Progress
 from mining.features.views import ViewPlan
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def has_masks(pattern: Row) -> bool:
 
 
 def pixel_masks(
-    catalog: Catalog, pictures: Pictures, wanted: Sequence[tuple[Row, Row]], progress: Progress
+    catalog: Catalog, pictures: Pictures, wanted: Sequence[tuple[Row, Row]], runner: Runner
 ) -> dict[tuple[str, str], np.ndarray]:
     """For pairs of a pattern and an image, boolean pictures by their two ids, where they can be made."""
     masks: dict[tuple[str, str], np.ndarray] = {}
@@ -35,11 +34,12 @@ def pixel_masks(
             from mining.catalog.models import load_model, load_network  # imports torch
 
             try:
-                work = partial(_mask, load_model(run), load_network(run), stored_view_plan(run.row), pictures)
+                with runner.computing():
+                    work = partial(_mask, load_model(run), load_network(run), stored_view_plan(run.row), pictures)
             except InputError as error:
-                progress.note(f"Drawing no gradient masks. {error}")
+                runner.progress.note(f"Drawing no gradient masks. {error}")
                 continue
-            found = Runner(None, progress).map("masks", work, pairs, "tasks", "images")
+            found = runner.map("masks", work, pairs, "actors", "images")
             keys = [(pattern["pattern_id"], image["image_id"]) for pattern, image in pairs]
             masks |= {key: mask for key, mask in zip(keys, found, strict=True) if mask is not None}
     return masks

@@ -15,6 +15,7 @@ from mining.catalog.views import IS_OWN
 from mining.collection import UnreadableImage
 from mining.errors import InputError
 from mining.execution.batching import in_threads
+from mining.execution.engine import Runner
 from mining.execution.progress import Progress
 from mining.report.drawing import INK, PAPER, QUIET, check_png, draw_boxes, font, save_png, view_of
 from mining.report.graphics import VEIL, crop_window, percent, whole_window
@@ -42,6 +43,7 @@ def write_sheet(
     *,
     count: int = 12,
     images: str | os.PathLike[str] | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Path:
     """Held-out images of the pattern's own category come first. `images` is where the images are now."""
@@ -55,7 +57,8 @@ def write_sheet(
     if not examples:
         raise InputError(f"The pattern {row['pattern_id']} occurs in no image.")
     pictures = Pictures(catalog, images)
-    masks = pixel_masks(catalog, pictures, [(row, example["image"]) for example in examples], progress or Progress())
+    pairs = [(row, example["image"]) for example in examples]
+    masks = pixel_masks(catalog, pictures, pairs, Runner(None, progress, device))
     drawn = zip(examples, in_threads(partial(_views, pictures, masks), examples), strict=True)
     cells = [(example, views) for example, views in drawn if views]
     if not cells:

@@ -15,6 +15,7 @@ from mining.catalog.sources import FOLDER, check_outside_sources
 from mining.catalog.spreadsheet import write_csv
 from mining.collection import UnreadableImage
 from mining.execution.batching import in_threads
+from mining.execution.engine import Runner
 from mining.execution.progress import Progress
 from mining.io.digests import digest
 from mining.io.outputs import local_path, output_folder
@@ -33,12 +34,14 @@ def write_report(
     *,
     unconfirmed: bool = False,
     images: str | os.PathLike[str] | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Path:
     """Write the report into the folder `out`, and return its index.html. `images` is where the images are now."""
     catalog = Catalog.open(catalog)
     check_outside_sources(out, FOLDER, catalog, images=images)
     progress, pictures = progress or Progress(), Pictures(catalog, images)
+    runner = Runner(None, progress, device)
     with output_folder(out, "report") as folder:
         patterns = catalog.patterns(unconfirmed=unconfirmed)
         content = Content(catalog, patterns)
@@ -52,7 +55,7 @@ def write_report(
         if missing:
             count, reason = f"{len(missing):,} of {len(content.images):,}", next(iter(missing.values()))
             progress.note(f"{count} pictures could not be read ({reason}). {MOVED_HINT}")
-        masks = pixel_masks(catalog, pictures, _first_examples(content)[:_MOST_MASKS], progress)
+        masks = pixel_masks(catalog, pictures, _first_examples(content)[:_MOST_MASKS], runner)
         templates = _templates(
             content=content, missing=missing, masks=masks, unconfirmed=unconfirmed, name=catalog.location.name
         )

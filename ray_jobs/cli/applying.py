@@ -27,6 +27,7 @@ def match(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
     weights: choices.Weights = None,
+    device: options.Device = "auto",
     engine: options.EngineName = None,
     address: options.Address = None,
     source_format: options.Format = None,
@@ -58,7 +59,7 @@ def match(
         from mining.detection.matching import find_in  # imports torch
 
     with open_engine(engine, address) as chosen:
-        findings = find_in(opened, patterns, collection, weights, Runner(chosen, ConsoleProgress()))
+        findings = find_in(opened, patterns, collection, weights, Runner(chosen, ConsoleProgress(), device))
     if coco:
         write_coco(findings, coco)
     if draw:
@@ -80,6 +81,7 @@ def similar(
     as_json: options.Json = False,
     images: choices.Images = None,
     weights: choices.Weights = None,
+    device: options.Device = "auto",
 ) -> None:
     """List the patterns and occurrences nearest to an image, a region of it, or a pattern."""
     try:
@@ -87,7 +89,9 @@ def similar(
     except ValueError:
         raise InputError(f"--box takes four numbers, such as 40,25,100,80, and not {box!r}.") from None
     opened = mining.Catalog.open(catalog)
-    found = mining.similar(opened, query, box=numbers, top=top, unconfirmed=unconfirmed, images=images, weights=weights)
+    found = mining.similar(
+        opened, query, box=numbers, top=top, unconfirmed=unconfirmed, images=images, weights=weights, device=device
+    )
     if as_json:
         print_json({name: table.to_pylist() for name, table in found._asdict().items()})
     else:

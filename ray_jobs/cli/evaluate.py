@@ -16,6 +16,7 @@ def evaluate(
     section: Annotated[list[str] | None, Option(help="Only this section, such as classification. Repeatable.")] = None,
     images: choices.Images = None,
     as_json: options.Json = False,
+    device: options.Device = "auto",
     engine: options.EngineName = None,
     address: options.Address = None,
 ) -> None:
@@ -26,7 +27,13 @@ def evaluate(
     opened = mining.Catalog.open(catalog)
     with open_engine(engine, address) as chosen:
         runs = mining.evaluate(
-            opened, method=method, section=section or (), images=images, engine=chosen, progress=ConsoleProgress()
+            opened,
+            method=method,
+            section=section or (),
+            images=images,
+            device=device,
+            engine=chosen,
+            progress=ConsoleProgress(),
         )
     if as_json:
         print_json(runs)

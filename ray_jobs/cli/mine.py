@@ -36,6 +36,7 @@ def mine(
     ] = False,
     seed: Annotated[int | None, Option(help="The same seed gives the same catalog.  [default: 0]")] = None,
     config: Annotated[str | None, Option(help="A TOML file of settings. Options override it.")] = None,
+    device: options.Device = "auto",
     engine: options.EngineName = None,
     address: options.Address = None,
     source_format: options.Format = None,
@@ -70,6 +71,7 @@ def mine(
                 *(category_separator, category_level, category_pattern),
             ),
             config=config,
+            device=device,
             engine=chosen,
             progress=ConsoleProgress(),
         )

@@ -15,6 +15,10 @@ EngineName = Annotated[
     Literal["local", "ray"] | None,
     Option("--engine", case_sensitive=False, help="Where work runs.  [default: ray inside a Ray job, else local]"),
 ]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "mps"],
+    Option(case_sensitive=False, help="What runs the backbone. auto takes a GPU if there is one."),
+]
 Address = Annotated[str | None, Option(help="The Ray cluster to run on, as HOST:PORT or auto.")]
 
 Format = Annotated[str | None, Option("--format", help="The source's layout, if it is not recognised.")]

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import mining
 from ray_jobs.cli import choices
-from ray_jobs.cli.options import CatalogPath
+from ray_jobs.cli.options import CatalogPath, Device
 from ray_jobs.cli.output import printable
 
 
@@ -27,6 +27,7 @@ def export(
     ] = False,
     images: choices.Images = None,
     weights: choices.Weights = None,
+    device: Device = "auto",
 ) -> None:
     """Write a catalog's findings for other tools."""
     from mining.progress import ConsoleProgress
@@ -43,6 +44,7 @@ def export(
         everywhere=everywhere,
         images=images,
         weights=weights,
+        device=device,
         progress=ConsoleProgress(),
     )
     print(written)

@@ -1,9 +1,18 @@
 import os
+import pickle
+import random
 import shutil
+import threading
 import time
+import uuid
+from contextlib import nullcontext
 from dataclasses import replace
+from datetime import timedelta
+from itertools import chain, repeat
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 import torch
@@ -11,11 +20,18 @@ from upath import UPath
 
 from mining import InputError
 from mining.collection import ImageFile
+from mining.errors import Outage
+from mining.execution.background import writing_behind
+from mining.execution.batching import chunks
+from mining.features import cache as cache_module
 from mining.features.backbone import Backbone
-from mining.features.cache import FeatureCache
+from mining.features.cache import FeatureCache, _pack_index
 from mining.features.embedder import Embedder
+from mining.features.passes import files_of, image_rows, views_of
 from mining.features.views import View, ViewPlan
+from mining.io import outages
 from mining.io.digests import digest
+from mining.io.storage import remove_folder
 from mining.settings import BackboneSettings
 
 ENTRY = {"maps": np.arange(1000, dtype=np.uint8)}
@@ -82,9 +98,9 @@ def test_a_damaged_entry_or_an_unwritable_folder_is_a_miss(tmp_path):
 
 def test_any_damage_or_another_keys_entry_is_a_miss(tmp_path):
     fill(cache := cache_in(tmp_path), KEYS[:2])
-    file, random = cache._path(KEYS[0]), np.random.default_rng(0)
+    file, rng = cache._path(KEYS[0]), np.random.default_rng(0)
     whole = file.read_bytes()
-    for start, length in zip(random.integers(len(whole), size=100), random.integers(1, 400, 100), strict=True):
+    for start, length in zip(rng.integers(len(whole), size=100), rng.integers(1, 400, 100), strict=True):
         damaged = np.frombuffer(whole, np.uint8).copy()
         damaged[start : start + length] ^= 0xFF
         file.write_bytes(damaged.tobytes())
@@ -174,10 +190,127 @@ def test_out_of_gpu_memory_halves_the_batch_and_keeps_it_so(embedder, tiles):
         embedder(SmallGpu(0), "cramped").features(files)
 
 
-def test_many_writers_together_keep_near_the_budget(tmp_path):
-    first = replace(cache_in(tmp_path, 200_000), writers=40)
-    writers = [replace(first, opened=first.opened + number / 1e6) for number in range(40)]  # each counts for itself
+@pytest.fixture
+def bucket():
+    """A store that is not local, so the cache treats it as an object store."""
+    folder = UPath(f"memory://{uuid.uuid4().hex}/cache")
+    yield folder
+    remove_folder(folder)
+
+
+def new_process(cache, **changes):
+    """The cache as a process that knows nothing of the others has it."""
+    _pack_index.cache_clear()
+    return replace(cache, **{"opened": cache.opened + random.random() / 1e3} | changes)
+
+
+def entries(numbers):
+    return {f"{number:04}": {"maps": np.full(1000, number, np.uint16)} for number in numbers}
+
+
+def held(cache, numbers):
+    found = {number: cache.get_features(f"{number:04}") for number in numbers}
+    assert all((entry["maps"] == number).all() for number, entry in found.items() if entry)
+    return [number for number, entry in found.items() if entry]
+
+
+def pack_bytes(bucket):
+    return sum(size for path, size in bucket.fs.du(bucket.path, total=False).items() if path.endswith(".pack"))
+
+
+@pytest.mark.parametrize("count", [2, 16, 40])
+def test_many_writers_together_keep_within_the_budget(tmp_path, count):
+    first = replace(cache_in(tmp_path, 400_000), writers=count)
+    writers = [new_process(first) for _ in range(count)]
     time.sleep(0.02)
-    for number in range(600):
-        writers[number % 40].put(f"{number:04}", ENTRY)
-    assert 150_000 < size(tmp_path) <= 1.2 * 200_000
+    for number, writer in enumerate(np.random.default_rng(0).integers(count, size=500)):
+        writers[writer].put(f"{number:04}", ENTRY)
+    assert 0.9 * 400_000 < size(tmp_path) <= 400_000
+
+
+def test_writers_that_joined_unannounced_keep_within_a_remote_budget(bucket):
+    writers = [new_process(FeatureCache(bucket, 1_000_000, opened=time.time() - 1)) for _ in range(16)]
+    for number in range(200):
+        writers[number % 16].put_features(entries(range(4 * number, 4 * number + 4)))
+    assert 900_000 < pack_bytes(bucket) <= 1_000_000
+
+
+def test_remote_entries_are_packed_and_found_by_others_once_indexed(bucket):
+    (cache := FeatureCache(bucket, 10**9)).put_features(entries(range(300)))
+    assert len(bucket.fs.find(bucket.path)) == 3
+    assert held(cache, range(400)) == list(range(300))
+    new_process(cache).index_packs()
+    assert held(worker := new_process(cache), range(400)) == list(range(300))
+
+    new_process(cache).put_features(entries(range(300, 400)))
+    new_process(cache).index_packs()
+    assert held(pickle.loads(pickle.dumps(worker)), range(500)) == list(range(400))
+
+
+@pytest.mark.parametrize("damaged", ["*.npz", "*/*.pack"])
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:-3000] + bytes(3000), lambda data: b""])
+def test_a_damaged_pack_or_index_costs_only_its_entries(bucket, damaged, damage):
+    (cache := FeatureCache(bucket, 10**9)).put_features(entries(range(200)))
+    cache.index_packs()
+    file = min(bucket.glob(damaged))
+    file.write_bytes(damage(file.read_bytes()))
+    new_process(cache).index_packs()
+    assert len(held(new_process(cache), range(200))) in ([200] if "npz" in damaged else range(72, 200))
+
+
+def test_a_remote_cache_keeps_what_the_job_has_used(bucket):
+    earlier = FeatureCache(bucket, 10**9)
+    for start in range(0, 100, 10):
+        earlier.put_features(entries(range(start, start + 10)))
+    earlier.index_packs()
+    for file in bucket.fs.find(bucket.path):
+        bucket.fs.store[file].created -= timedelta(hours=1)
+    job = new_process(earlier, budget_bytes=pack_bytes(bucket), opened=time.time())
+    assert held(job, [0, 55]) == [0, 55]
+    for start in range(100, 300, 10):
+        new_process(job).put_features(entries(range(start, start + 10)))
+    job.index_packs()
+    assert held(new_process(job), range(170)) == [*range(10), *range(50, 60), *range(100, 170)]
+
+
+@pytest.mark.parametrize("fault", [ConnectionResetError("reset"), PermissionError("The token has expired")])
+def test_an_outage_of_a_remote_cache_is_retried_or_stops_the_job(bucket, monkeypatch, fault):
+    (cache := FeatureCache(bucket, 10**9)).put_features(entries([0]))
+    monkeypatch.setattr(outages, "_WAITS", (0, 0, 0))
+    for method, action in ("cat_file", lambda: held(cache, [0])), ("open", lambda: cache.put_features(entries([1]))):
+        working = getattr(bucket.fs, method)
+        with monkeypatch.context() as patch:
+            patch.setattr(bucket.fs, method, Mock(wraps=working, side_effect=chain([fault] * 2, repeat(DEFAULT))))
+            with pytest.raises(Outage) if isinstance(fault, PermissionError) else nullcontext():
+                assert action() in ([0], None)
+    assert held(cache, [0, 1]) == ([0] if isinstance(fault, PermissionError) else [0, 1])
+
+
+def test_computing_goes_on_while_entries_are_written(embedder, tiles, monkeypatch):
+    """No write can end until all batches are computed, which would never be if the same thread did both."""
+    computed, write = threading.Event(), cache_module.write_whole
+    monkeypatch.setattr(cache_module, "write_whole", lambda *given: computed.wait(20) and write(*given))
+    files, slow = [ImageFile(str(tiles), f"0000/{n:04}.jpg") for n in range(40)], embedder(gpu := SmallGpu(16))
+    with writing_behind():
+        for batch in *chunks(files, 16), files:
+            slow.features(batch)
+        assert not list(slow.cache.folder.rglob("*.features"))
+        computed.set()
+    assert gpu.batches == [16, 16, 8]
+    assert len(list(slow.cache.folder.rglob("*.features"))) == 40
+
+
+def test_decoding_elsewhere_gives_the_same_and_spares_the_embedder_all_reading(embedder, tiles, tmp_path):
+    folder = shutil.copytree(tiles / "0000", tmp_path / "images")
+    (folder / "0002.jpg").write_bytes(b"no image")
+    files = [ImageFile(str(folder), f"{number:04}.jpg") for number in range(5)]
+    views = [View(), View(0.2, 0.1, 0.9, 0.8, 16, True), View(), View(), View()]
+    facts, features = embedder(SmallGpu(16), "other").embed(files, views)
+    (worker := embedder(gpu := SmallGpu(16))).embed(files[4:])
+    rows = image_rows(files, views)
+    decoded = pa.chunked_array([worker.decode(files_of(rows), views_of(rows))])
+    for gone in folder, tmp_path / "cache":
+        shutil.rmtree(gone)
+    found = worker.with_decoded(files, views, decoded).embed(files, views)
+    assert (found[0], sum(gpu.batches)) == (facts, 4)
+    np.testing.assert_array_equal(found[1].tokens(), features.tokens())

@@ -148,23 +148,6 @@ def test_two_jobs_write_one_catalog_at_once(expected, start):
     second.gives(expected)
 
 
-def test_gpu_nodes_are_lost_and_another_joins(ray_cluster, expected, start):
-    """The GPUs are made up: Ray places work by them, and torch computes on the CPU."""
-    gpu_nodes = [ray_cluster.add_worker(gpus=1) for _ in range(2)]
-    try:
-        job = start(FIELDMARK_WAIT_SECONDS="5")
-        job.reach("embed")
-        kill(ray_cluster, gpu_nodes.pop())
-        job.reach("fit")
-        kill(ray_cluster, gpu_nodes.pop())
-        assert "No node of the Ray cluster has 1 CPU and 0.25 GPU" in job.ends(1)
-        gpu_nodes.append(ray_cluster.add_worker(gpus=1))
-        start().gives(expected)
-    finally:
-        for node in gpu_nodes:
-            ray_cluster.nodes.remove_node(node, allow_graceful=True)  # Ray would offer a killed one to the next job
-
-
 def test_a_job_without_workers_says_so_or_waits_for_one(ray_cluster, expected, start):
     job = start(FIELDMARK_WAIT_SECONDS="5")
     job.reach("embed")

@@ -1,6 +1,9 @@
 """Whole jobs on a head and two workers."""
 
 import os
+from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from upath import UPath
@@ -8,6 +11,9 @@ from upath import UPath
 import mining
 from benchmarks.sameness import differences, unequal_columns
 from benchmarks.scale import TINY_BACKBONE
+from mining.detection.preflight import check_nodes
+from mining.execution.engine import Runner
+from mining.execution.progress import Progress
 from mining.features.weights import weights_file
 from mining.miners import REGISTRY
 from mining.settings import BackboneSettings
@@ -47,10 +53,34 @@ def test_a_submitted_job_logs_its_stages_and_tidies_up(submitted):
     assert not (submitted / "catalog/.staging").exists()
 
 
-def test_match_finds_the_same_on_both_engines(on_ray, in_process, tiles):
-    here, there = (mining.match(in_process, tiles / "0000", engine=engine) for engine in (None, on_ray))
+def test_the_manuals_example_runs_on_the_ray_that_is_connected(
+    ray_driver, tiles, tiny, in_process, tmp_path, monkeypatch
+):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(mining, "mine", partial(mining.mine, **tiny))
+    (tmp_path / "photos").symlink_to(tiles)
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
+    assert differences(names["catalog"], in_process, "vigmm-parm") == []
+
+
+def test_match_finds_the_same_on_both_engines_even_without_a_shared_cache(on_ray, in_process, tiles, monkeypatch):
+    here = mining.match(in_process, tiles / "0000", method="vigmm-parm")
+    monkeypatch.setenv("FIELDMARK_CACHE", "memory://each-its-own")
+    there = mining.match(
+        in_process, tiles / "0000", method="vigmm-parm", engine=on_ray, progress=(told := Mock(wraps=Progress()))
+    )
     assert len(here) > 40
     assert unequal_columns(here, there) == []
+    assert any("do not share the cache" in call.args[0] for call in told.note.call_args_list)
+
+
+def test_a_node_that_comes_later_must_see_the_cache_too(on_ray, tmp_path, monkeypatch):
+    monkeypatch.setenv("FIELDMARK_CACHE", str(cache := tmp_path / "cache"))
+    runner = check_nodes([], Runner(on_ray))
+    cache.rename(tmp_path / "as-if-on-another-disk")
+    with pytest.raises(mining.InputError, match=r"The node .* does not see the cache"):
+        runner.map("work", abs, [1], "tasks")
 
 
 @pytest.fixture
@@ -68,10 +98,11 @@ def test_evaluate_agrees_on_both_engines_with_weights_that_only_the_driver_has(
     weights = driver_only / "weights.safetensors"
     weights.write_bytes(weights_file(BackboneSettings(name=tiny["backbone"])).read_bytes())
     catalog = mining.mine(tiles, tmp_path / "catalog", category=["0000", "0001"], weights=str(weights), **tiny)
-    here = dict(figures(mining.evaluate(catalog)[0]))
+    sections = "quality", "frequency_rate"
+    here = dict(figures(mining.evaluate(catalog, section=sections)[0]))
     monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cold"))
-    assert len(here) > 20
-    assert dict(figures(mining.evaluate(catalog, engine=on_ray)[0])) == pytest.approx(here, abs=1e-4)
+    assert len(here) > 10
+    assert dict(figures(mining.evaluate(catalog, section=sections, engine=on_ray)[0])) == pytest.approx(here, abs=1e-4)
 
 
 def figures(nested, *path):

@@ -1,6 +1,5 @@
 """Source, cache and catalog on S3, against SeaweedFS on loopback."""
 
-import json
 import os
 import shutil
 import socket
@@ -16,10 +15,12 @@ import mining
 from benchmarks.sameness import differences
 from benchmarks.scale import TINY_BACKBONE
 from cluster.one_machine import free_port
+from mining.collection import read_collection, read_image_bytes
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
 from mining.io.storage import absolute
 from mining.pipeline import scanning
+from tests.ray.seaweed import CREDENTIALS, server_command
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on the PATH")
 
@@ -28,22 +29,12 @@ pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedF
 def s3(tmp_path_factory, tiles):
     """A server with the tiles in s3://data/tiles, and the variables that lead this process to it."""
     folder, port = tmp_path_factory.mktemp("seaweed"), free_port()
-    keys = {"accessKey": "tester", "secretKey": "not-a-secret"}
-    identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
-    options = f"-ip=127.0.0.1 -ip.bind=127.0.0.1 -dir=. -s3 -s3.config=s3.json -s3.port={port} -s3.port.iceberg=0"
-    options += f" -s3.port.grpc={free_port()} -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.max=40"
-    options += " -filer.localSocket=filer.sock -s3.localSocket=s3.sock"
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": keys["accessKey"],
-        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
+    command, variables = (
+        server_command(folder, "127.0.0.1", port),
+        CREDENTIALS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"},
+    )
     with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        server = subprocess.Popen(["weed", "server", *options.split(), *ports], cwd=folder, stdout=log, stderr=log)
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         try:
             for name, value in variables.items():
                 patch.setenv(name, value)
@@ -85,9 +76,9 @@ def test_a_job_resumes_and_embeds_nothing_twice(s3, tiny, expected, monkeypatch)
     # SeaweedFS keeps an emptied folder for a while, and lists it when asked for by name.
     assert [name for name in s3.fs.find("data/catalog") if "/.staging/" in name] == []
 
-    FeatureCache(absolute("s3://data/cache"), 100_000, opened=time.time() + 5).make_room()
+    FeatureCache(absolute("s3://data/cache"), 600_000, opened=time.time() + 5).make_room()
     s3.fs.invalidate_cache()
-    assert 50_000 < s3.fs.du("data/cache") <= 100_000
+    assert 200_000 < sum(map(s3.fs.size, s3.fs.glob("data/cache/*/*"))) <= 600_000
 
 
 @pytest.mark.slow
@@ -96,7 +87,17 @@ def test_a_submitted_job(s3, ray_cluster, expected):
     assert not absolute("s3://data/by-ray").exists()
     assert ray_cluster.submit(command, s3.variables | {"FIELDMARK_CACHE": "s3://data/ray-cache"}) == 0
     assert differences(mining.Catalog.open("s3://data/by-ray"), expected) == []
-    assert len(s3.fs.find("data/ray-cache")) >= 160
+    assert 10 <= len(s3.fs.glob("data/ray-cache/*/*.pack")) < 40
+
+
+def test_a_public_bucket_needs_no_credentials(s3, tiles, monkeypatch, tmp_path):
+    s3.fs.mkdir("public")
+    s3.fs.put(str(tiles / "0000/0000.jpg"), "public/pets/cat/1.jpg")
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert read_collection("s3://public/pets").images["path"].to_pylist() == ["cat/1.jpg"]
+    assert read_image_bytes("s3://public/pets", "cat/1.jpg") == (tiles / "0000/0000.jpg").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ Weights = dict[str, tuple[str, "ray.ObjectRef[bytes]"]]  # a file's name and con
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class Pickled:
     """Arrives in another process as bytes. It is packed only when sent, so waiting items take no extra memory."""
 
     content: Any
@@ -50,8 +50,8 @@ class _Pickler(cloudpickle.CloudPickler):
         return _on_this_node, (type(value), fields, *self._sent[value.weights_digest])
 
 
-def call_packed(parcel: bytes, *arguments: Any) -> Any:
-    return cloudpickle.loads(parcel)(*arguments)
+def call_packed(packed: bytes, *arguments: Any) -> Any:
+    return cloudpickle.loads(packed)(*arguments)
 
 
 def _on_this_node(kind: type[Backbone], fields: dict[str, Any], name: str, content: "ray.ObjectRef[bytes]") -> Backbone:
