@@ -106,7 +106,7 @@ def _following_motion(overlay: Overlay) -> np.ndarray:
     finder.setFinestScale(0)
     predicted = np.where(overlay.shared, overlay.predicted, overlay.actual)
     actual_levels, predicted_levels = (grey.clip(0, 255).astype(np.uint8) for grey in (overlay.actual, predicted))
-    flow = finder.calc(actual_levels, predicted_levels, None)
+    flow = finder.calc(actual_levels, predicted_levels, None)  # type: ignore[call-overload]
     reach = _MAX_MOTION * len(flow)
     rows, columns = np.indices(predicted.shape, np.float32) + flow.clip(-reach, reach).transpose(2, 0, 1)[::-1]
     return cv2.remap(predicted, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
