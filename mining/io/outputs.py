@@ -19,7 +19,7 @@ from upath import UPath
 from mining.errors import InputError
 from mining.io.digests import digest
 from mining.io.scratch import scratch_folder
-from mining.io.storage import Location, write_whole
+from mining.io.storage import Location, replace_file, write_whole
 
 # The readers of collections pass over a folder that holds one of these.
 CATALOG_MARKER = "fieldmark.json"
@@ -112,7 +112,7 @@ def _replace_files(folder: Path, old: Digests, written: Path, record: Path, kind
                 (folder / parent).rmdir()
     for name in new:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (written / name).replace(folder / name)
+        replace_file(written / name, folder / name)
     _write_record(record, kind, new)
 
 
