@@ -251,7 +251,7 @@ def _loader_rate(
 ) -> float:
     """Of the second epoch: a process a core that decodes at reduced size, pinned memory, and tokens copied back."""
     feeding = {"num_workers": cpu_count(), "persistent_workers": True} if device.is_gpu else {}
-    loader = DataLoader(_Jpegs(files), batch, pin_memory=device.name.startswith("cuda"), **feeding)
+    loader = DataLoader(_Jpegs(files), batch, pin_memory=device.is_cuda, **feeding)
 
     def epoch() -> None:
         for pixels in loader:

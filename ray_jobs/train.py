@@ -89,7 +89,7 @@ def _scaling(device: Device, workers: int) -> ray.train.ScalingConfig:
     """
     nodes = [node["Resources"] for node in working_nodes()]
     each: dict[str, float]
-    if device.name.startswith("cuda"):
+    if device.is_cuda:
         cores = min((int(node["CPU"] // node["GPU"]) for node in nodes if node.get("GPU")), default=1)
         each = {"GPU": 1 - LOADER_GPUS, "CPU": min(cores, _MOST_CORES_A_GPU)}
         workers = min(workers, max(Request(0, 1).room(), 1))

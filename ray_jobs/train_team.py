@@ -61,11 +61,14 @@ def run_worker(work: Callable[[Team], None], device: Device, messages: Queue) ->
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
         meeting = Path(tempfile.gettempdir(), f"fieldmark-team-{uuid.uuid4().hex}")
         distributed.init_process_group(
-            init_method=broadcast_from_rank_zero(meeting.as_uri()), rank=rank, world_size=size
+            "nccl" if device.is_cuda else "gloo",
+            init_method=broadcast_from_rank_zero(meeting.as_uri()),
+            rank=rank,
+            world_size=size,
         )
     try:
         # A worker sees all GPUs of the team on its node, and its loader only its own.
-        own = replace(device, name=f"cuda:{get_device().index or 0}") if device.name.startswith("cuda") else device
+        own = replace(device, name=f"cuda:{get_device().index or 0}") if device.is_cuda else device
         with using_device(own), writing_behind():
             work(_RayTeam(rank, size, device, messages))
     except InputError as mistake:
@@ -96,11 +99,11 @@ class _RayTeam(Team):
         stream = ray.data.from_items(list(epochs), override_num_blocks=len(epochs)).map_batches(
             _Loader,
             fn_constructor_args=([ray.put(load)], self._device, torch.get_num_threads()),
-            batch_size=None,
+            batch_size=1,  # an epoch
             compute=ray.data.ActorPoolStrategy(size=1, max_tasks_in_flight_per_actor=1),
             label_selector=this_node(),
             num_cpus=0,  # the team may hold every core
-            num_gpus=LOADER_GPUS if self._device.name.startswith("cuda") else 0,
+            num_gpus=LOADER_GPUS if self._device.is_cuda else 0,
         )
         for block in stream.iter_batches(batch_size=None, prefetch_batches=0):
             for loaded in map(pickle.loads, block["loaded"]):

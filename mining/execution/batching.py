@@ -1,4 +1,4 @@
-"""Taking a long list a piece at a time."""
+"""Taking a long list in batches."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -29,6 +29,10 @@ class Device:
     def is_gpu(self) -> bool:
         return self.name != "cpu"
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.name.startswith("cuda")
+
 
 _current: ContextVar[Device | None] = ContextVar("device", default=None)
 _starting = threading.Lock()
@@ -71,7 +75,7 @@ def native_cpu() -> Device:
 def hardware_name(device: Device) -> str:
     import torch
 
-    if device.name.startswith("cuda"):
+    if device.is_cuda:
         return f"{torch.cuda.get_device_name(device.name)} (CUDA)"
     return "Apple GPU (MPS)" if device.is_gpu else "CPU"
 
@@ -89,7 +93,7 @@ def using_device(device: Device) -> Iterator[None]:
         _start(device.name)
     token = _current.set(device)
     try:
-        with torch.cuda.device(device.name) if device.name.startswith("cuda") else nullcontext():
+        with torch.cuda.device(device.name) if device.is_cuda else nullcontext():
             yield
     finally:
         _current.reset(token)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import mining
+from benchmarks.gpu import RECIPE, losses
 from benchmarks.sameness import differences
 from mining.execution.devices import current_device
 from mining.execution.engine import LocalEngine, Runner
@@ -108,3 +109,18 @@ def test_both_engines_give_the_same_catalog_on_a_gpu(on_ray, add_gpu_node, fake_
     backbone._load.cache_clear()
     assert len(here.query("SELECT DISTINCT method FROM patterns")) >= 3
     assert differences(there, here) == []
+
+
+def test_fine_tuning_on_a_gpu_node(on_ray, add_gpu_node, fake_gpus, tiles, tiny, tmp_path, monkeypatch):
+    from tests.ray.made_up_gpus import train_on_fake_gpu
+
+    add_gpu_node()
+    monkeypatch.setattr("ray_jobs.train.run_worker", train_on_fake_gpu)
+    options = {"config": {"finetune": RECIPE}, "category": ["0000", "0001"], **tiny}
+    engine = LocalEngine()
+    engine.train = on_ray.train  # only training goes there
+    found = []
+    for name, used in ("there", engine), ("here", None):
+        monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / f"{name}-cache"))
+        found.append(losses(mining.mine(tiles, tmp_path / name, engine=used, **options)))
+    assert found[0] == pytest.approx(found[1], rel=0.1)
