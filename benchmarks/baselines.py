@@ -73,14 +73,11 @@ def baseline_quality(miner: Miner[Any], context: Context) -> dict[str, float]:
     features, tested = context.embedder.features(images.files), []
     while tasks:
         task = tasks.pop(0)  # which frees the features of the one before
-        detectors = miner.fit(task)
-        evidence = gather_evidence(miner, task, detectors, None)
-        found = Detections(
-            *features.collect(partial(miner.detect, task.shared, detectors | {"level": evidence.levels}))
-        )
+        evidence = gather_evidence(miner, task, miner.fit(task), context.run.settings.selection)
+        found = Detections(*features.collect(partial(miner.detect, task.shared, evidence.detectors)))
         inside = np.array([task.target in categories for categories in images.categories])
         for pattern in np.argsort(-evidence.f1, kind="stable"):
-            occurs = found.scores[:, pattern] >= evidence.thresholds[pattern]
+            occurs = found.scores[:, pattern] >= evidence.detectors["threshold"][pattern]
             tested.append((task.target, inside, occurs, found.boxes[:, pattern]))
 
     insides, occurrences = (np.array([row[column] for row in tested]) for column in (1, 2))

@@ -37,7 +37,8 @@ def category_tasks(miner: Miner[Any], context: Context) -> list[Task]:
     for name in context.categories:
         inside = np.array([name in categories for categories in fit.categories])
         own, reference = np.flatnonzero(inside)[: bounds.per_category], np.flatnonzero(~inside)[: bounds.reference]
-        tasks.append(Task(name, fit.subset(own), fit.subset(reference), inside.mean(), shared, 0))
+        share = min(inside.mean(), context.run.settings.selection.largest_share)
+        tasks.append(Task(name, fit.subset(own), fit.subset(reference), share, shared, 0))
     return tasks
 
 

@@ -33,7 +33,7 @@ def costs(context: Context) -> dict[str, str]:
         fitted = miner.fit(task)
 
         def choose(task: Task = task, fitted: dict[str, np.ndarray] = fitted) -> None:
-            select(miner, task, miner.combine(task, [fitted]))
+            select(miner, task, miner.combine(task, [fitted]), context.run.settings.selection)
 
         choose()
         seconds.append([an_image * len(task.own), one_core_seconds(miner.fit, task), one_core_seconds(choose)])

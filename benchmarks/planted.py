@@ -1,6 +1,8 @@
-"""Real collections with something known done to them, and the boxes to hold against it."""
+"""Collections with something known in them, and the boxes to hold against it."""
 
 import csv
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from PIL import Image
 from mining import Catalog
 from mining.collection import read_collection
 from mining.demo.marks import mark_image
-from mining.geometry.boxes import iou
+from mining.evaluation.quality import repeats_any
 
 _BOXES = """
     SELECT path, [x, y, x + o.width, y + o.height] AS box FROM occurrences o JOIN images USING (image_id)
@@ -39,6 +41,29 @@ def with_logo(source: Path, out: Path, category: str, logo: str = "watermark", s
     return boxes
 
 
+def draw_scattered(folder: Path, sizes: Sequence[tuple[int, int]], images: int, most: int = 1) -> dict[str, list]:
+    """The categories "marked" and "plain", in these sizes in turn. Gives the boxes of each marked image's eyespots.
+
+    Every picture has two other marks, and a marked one has from one to `most` eyespots.
+    """
+    random, boxes, side = np.random.default_rng(0), {}, 64
+    for category, number in product(("marked", "plain"), range(images)):
+        width, height = size = sizes[number % len(sizes)]
+        shades = random.integers(60, 200, (height // 90 + 1, width // 90 + 1, 3), np.uint8)
+        picture = Image.fromarray(shades).resize(size, Image.Resampling.BICUBIC)
+        places = np.array(list(product(range(0, width - side - 16, 112), range(0, height - side - 16, 112))))
+        corners = random.permutation(places) + random.integers(0, 16, places.shape)
+        eyespots = (1 + number % most) * (category == "marked")
+        names = ["eyespot"] * eyespots + random.choice(["checks", "cross", "heart", "dots"], 2).tolist()
+        for name, corner in zip(names, corners.tolist(), strict=False):
+            mark = mark_image(name).resize((side, side), Image.Resampling.LANCZOS)
+            picture.paste(mark, tuple(corner), mark)
+        (folder / category).mkdir(parents=True, exist_ok=True)
+        picture.save(folder / (path := f"{category}/{number:04}.jpg"), quality=90)
+        boxes[path] = [[left, top, left + side, top + side] for left, top in corners[:eyespots].tolist()]
+    return {path: planted for path, planted in boxes.items() if planted}
+
+
 def with_shuffled_labels(source: Path, table: Path, categories: int, seed: int) -> Path:
     """A table of the images of some of the source's categories, with their labels dealt out anew."""
     random, collection = np.random.default_rng(seed), read_collection(source)
@@ -61,8 +86,6 @@ def recurring_share(first: Catalog, second: Catalog) -> float:
     """Of each category's top five in `first`: those that a pattern of `second` repeats, at IoU 0.5 in most images."""
     recurs = []
     for pattern in first.patterns(top=5).to_pylist():
-        boxes = boxes_of(first, pattern["pattern_id"])
-        others = (boxes_of(second, other) for other in second.patterns(pattern["category"])["pattern_id"].to_pylist())
-        same = (sum(iou(boxes[path], other[path]) > 0.5 for path in boxes.keys() & other.keys()) for other in others)
-        recurs.append(max(same, default=0) > len(boxes) / 2)
+        others = [boxes_of(second, other) for other in second.patterns(pattern["category"])["pattern_id"].to_pylist()]
+        recurs.append(repeats_any(boxes_of(first, pattern["pattern_id"]), others))
     return float(np.mean(recurs))

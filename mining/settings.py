@@ -36,6 +36,35 @@ class SampleSettings(Options):
     reference_tokens: int = Field(default=360_000, ge=1)
 
 
+class SelectionSettings(Options):
+    """How candidates become patterns. docs/trust.md explains each, and what it is measured to be worth."""
+
+    largest_share: float = Field(default=0.1, gt=0, le=1)
+    box_level: float = Field(default=0.6, gt=0, lt=1)
+    mark_box_level: float = Field(default=0.75, gt=0, lt=1)
+    wide_box_level: float = Field(default=0.35, gt=0, lt=1)
+    largest_area: float = Field(default=0.25, gt=0, le=1)
+    mapped_images: int = Field(default=32, ge=1)
+    focus_cells: float = Field(default=3.2, ge=0)
+    rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
+    most_patterns: int = Field(default=15, ge=1)
+
+    least_locality: float = Field(default=0.35, ge=0)
+    near_miss: float = Field(default=0.15, ge=0)
+    locality_checks: int = Field(default=24, ge=1)
+    most_crops: int = Field(default=4, ge=1)
+    crop_cells: int = Field(default=7, ge=1, le=64)
+    window_cells: float = Field(default=5, gt=0)
+    left_out_scale: float = Field(default=1.5, ge=0)
+    reference_crops: int = Field(default=48, ge=1)
+    reference_quantile: float = Field(default=0.8, ge=0, le=1)
+
+    nearly_all: float = Field(default=0.85, gt=0, le=1)
+    edge_margin: float = Field(default=0.15, ge=0, le=0.5)
+    position_margin: float = Field(default=0.05, ge=0, le=1)
+    identical_correlation: float = Field(default=0.85, ge=0, le=1)
+
+
 class FinetuneSettings(Options):
     """docs/finetuning.md describes each."""
 
@@ -70,6 +99,7 @@ class FinetuneSettings(Options):
 class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
     sample: SampleSettings = SampleSettings()
+    selection: SelectionSettings = SelectionSettings()
     finetune: FinetuneSettings | None = None
     seed: int = Field(default=0, ge=0)
     source: dict[str, str] = {}

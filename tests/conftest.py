@@ -65,3 +65,8 @@ def tiles(tmp_path_factory):
 
     draw(folder := tmp_path_factory.mktemp("tiles") / "images", categories=4, images=40)
     return folder
+
+
+@pytest.fixture(scope="session")
+def contents():
+    return lambda folder: {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

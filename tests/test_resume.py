@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import mining
 from benchmarks.sameness import differences
 from mining.collection import read_collection
+from mining.errors import Outage
 from mining.execution.engine import LocalEngine
 from mining.features.embedder import Embedder
 from mining.miners.vigmm_parm import VigmmParm
@@ -163,3 +165,30 @@ def test_jobs_at_once_all_land_even_if_alike(tiles, tiny, tmp_path):
         list(pool.map(mine, ["vigmm-parm", "upm", "vigmm-parm"]))
     alone = mining.mine(tiles, tmp_path / "alone", method=["vigmm-parm", "upm"], **tiny)
     assert differences(mining.Catalog.open(tmp_path / "shared"), alone) == []
+
+
+@pytest.mark.parametrize("moment", ["embed", "fit", "scan"])
+def test_an_unplugged_drive_stops_the_job_with_the_catalog_as_it_was(job, tmp_path, contents, moment):
+    def unplug(kind, what):
+        if kind == moment and job.source.exists():
+            job.source.rename(tmp_path / "unplugged")
+
+    earlier = job.mine(image_size=40)
+    before = contents(job.out / "runs")
+    with pytest.raises(Outage):
+        job.mine(fault=unplug)
+    assert contents(job.out / "runs") == before
+    assert mining.Catalog.open(job.out).patterns() == earlier.patterns()
+    (tmp_path / "unplugged").rename(job.source)
+    assert differences(job.mine(), job.mine(tmp_path / "whole")) == []
+
+
+def test_the_same_command_with_another_result_is_a_new_run(job, monkeypatch):
+    """As after an upgrade that changes a miner."""
+    [first] = job.mine().runs
+    assert [run.run_id for run in job.mine().runs] == [first.run_id]
+    fit = VigmmParm.fit
+    monkeypatch.setattr(VigmmParm, "fit", lambda miner, task: fit(miner, replace(task, seed=task.seed + 1)))
+    [second] = job.mine().runs
+    assert second.run_id != first.run_id
+    assert set(mining.Catalog.open(job.out).patterns()["run_id"].to_pylist()) == {second.run_id}

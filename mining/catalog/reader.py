@@ -15,8 +15,8 @@ from mining.catalog.reviews import read_review_file, review_files
 from mining.catalog.schema import REVIEWED_PATTERNS
 from mining.catalog.sql import Database, UnreadableData
 from mining.catalog.superseding import SupersededWarning, list_runs
-from mining.catalog.views import SAME_PLACE
 from mining.errors import InputError
+from mining.geometry.repeats import SAME_PLACE_SQL
 from mining.io.names import find_category
 from mining.io.storage import absolute
 from mining.miners import method_name
@@ -24,7 +24,7 @@ from mining.miners import method_name
 # Of the listed patterns of the same category and method, the one whose boxes agree with the old one's most often.
 _CLOSEST_LISTED = f"""
     SELECT b.pattern_id FROM all_occurrences a JOIN occurrences b USING (image_id)
-    WHERE a.pattern_id = $pattern_id AND {SAME_PLACE} AND b.pattern_id IN (
+    WHERE a.pattern_id = $pattern_id AND {SAME_PLACE_SQL} AND b.pattern_id IN (
         SELECT pattern_id FROM patterns WHERE run_id = $superseded_by AND category IS NOT DISTINCT FROM $category
     )
     GROUP BY b.pattern_id ORDER BY count(*) DESC, b.pattern_id LIMIT 1

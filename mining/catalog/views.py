@@ -8,15 +8,11 @@ from mining.catalog import schema
 from mining.catalog.files import CatalogFiles
 from mining.catalog.layout import StoredFiles, StoredRun
 from mining.catalog.superseding import ListedRuns
+from mining.geometry.repeats import MOST_IMAGES, SAME_PLACE_SQL
 
 # Whether an image is one that a pattern is about: of its category, or for a collection-wide one, of its source.
 IS_OWN = "if(category IS NULL, NOT is_reference, list_contains(categories, category))"
 ONE_ROW_AN_IMAGE = "QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1"
-# Whether the boxes `a` and `b` have an IoU above 0.5.
-SAME_PLACE = """
-    3 * greatest(least(a.x + a.width, b.x + b.width) - greatest(a.x, b.x), 0)
-    * greatest(least(a.y + a.height, b.y + b.height) - greatest(a.y, b.y), 0) > a.width * a.height + b.width * b.height
-"""
 
 # The views start from these, which gives them their columns when there are no files, or only older ones.
 EMPTY_TABLES = {
@@ -54,8 +50,8 @@ _LINKS = f"""
     SELECT a.pattern_id, b.pattern_id AS other_pattern_id,
         count(*) / any_value(least(a.image_count, b.image_count)) AS overlap
     FROM found a JOIN found b USING (content_hash)
-    WHERE a.method <> b.method AND coalesce(a.category = b.category, true) AND {SAME_PLACE}
-    GROUP BY ALL HAVING overlap > 0.5
+    WHERE a.method <> b.method AND coalesce(a.category = b.category, true) AND {SAME_PLACE_SQL}
+    GROUP BY ALL HAVING overlap > {MOST_IMAGES}
 """
 
 # arg_max passes over nulls, so a review without a name keeps the earlier name.

@@ -1,14 +1,15 @@
 """How good a run's best patterns are: held-out F1 and, where the source has boxes and keypoints, where they sit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from mining.evaluation.context import Context
-from mining.geometry.boxes import area, centres, iou
+from mining.geometry.boxes import area, centres
+from mining.geometry.repeats import is_repeat
 
 TOP = 5
 LARGEST_LOCAL_AREA = 0.25
@@ -66,14 +67,15 @@ def judge(ranked: Iterable[Found], categories: list[str], boxes: pa.Table, keypo
 def local_and_distinct(ranked: list[Found]) -> list[Found]:
     kept: list[Found] = []
     for found in ranked:
-        if found.median_area <= LARGEST_LOCAL_AREA and not any(_repeats(found, better) for better in kept):
+        if found.median_area <= LARGEST_LOCAL_AREA and not repeats_any(found.boxes, [better.boxes for better in kept]):
             kept.append(found)
     return kept
 
 
-def _repeats(found: Found, better: Found) -> bool:
-    same = sum(iou(box, better.boxes[image]) > 0.5 for image, box in found.boxes.items() if image in better.boxes)
-    return bool(same > len(found.boxes) / 2)
+def repeats_any(found: Mapping[str, np.ndarray], others: Sequence[Mapping[str, np.ndarray]]) -> bool:
+    """Whether one pattern repeats any of the others. Each is given by its box in each image that has it."""
+    boxes = np.array([[other.get(image, np.zeros(4)) for other in others] for image in found])
+    return bool(boxes.size and is_repeat(np.array(list(found.values())), boxes).any())
 
 
 def _confirmed(context: Context) -> Iterator[Found]:

@@ -9,9 +9,10 @@ from mining.execution.batching import BATCH
 from mining.features.device import best_device, inference_dtype
 from mining.features.maps import Arrays, FeatureSet
 from mining.features.onednn import dots
+from mining.features.whitening import Whitener
 
-_DAMPED_DIRECTIONS = 96
-_TOKENS_FOR_A_SPACE = 20_000
+TOKENS_A_CLUSTER = 100
+_TOKENS_FOR_A_COVARIANCE = 20_000
 _TOKENS_AT_ONCE = 1024  # so that they stay in a core's cache from one step to the next
 
 
@@ -26,28 +27,18 @@ def unit_tokens(maps: np.ndarray, mean: np.ndarray) -> torch.Tensor:
     return tokens.div_(torch.linalg.vector_norm(tokens, dim=-1, keepdim=True).clamp_min(1e-6))
 
 
-def token_space(features: FeatureSet) -> dict[str, np.ndarray]:
-    """The mean token, and the strongest directions of variation with how much of each `damped_tokens` removes.
-
-    Those directions say "sky" or "near the edge" and drown out the ones that tell a wing from a tail.
-    """
-    mean, cells = mean_token(features.grids), features.tokens()
-    cells = cells[np.sort(np.random.default_rng(0).permutation(len(cells))[:_TOKENS_FOR_A_SPACE])]
-    tokens = unit_tokens(cells[None, None], mean)[0]
-    variances, directions = np.linalg.eigh((tokens.T @ tokens).cpu().numpy())
-    count = min(_DAMPED_DIRECTIONS, len(variances) - 1)
-    scales = (variances[-count - 1 :] + variances.mean() + 1e-9) ** -0.25
-    return {"mean": mean, "directions": directions[:, -count:].copy(), "damping": 1 - scales[1:] / scales[0]}
+def token_sample(features: FeatureSet) -> np.ndarray:
+    """[tokens, channels]: enough of the cells, at random, to estimate their mean and covariance."""
+    cells = features.tokens()
+    return cells[np.sort(np.random.default_rng(0).permutation(len(cells))[:_TOKENS_FOR_A_COVARIANCE])]
 
 
-def damped_tokens(maps: np.ndarray, space: dict[str, np.ndarray]) -> torch.Tensor:
-    """[images, places, channels]: centred, partly whitened and of unit length."""
+def whitened_tokens(maps: np.ndarray, space: Arrays) -> torch.Tensor:
+    """[images, places, channels]: less the space's "mean", whitened by its other arrays, and of unit length."""
     tokens = torch.from_numpy(maps).to(best_device()).flatten(0, 2).to(torch.float32, copy=True)
-    mean, directions = as_tensor(space["mean"]), as_tensor(space["directions"])
-    along, back = directions.T.contiguous(), directions * as_tensor(space["damping"])
+    mean, whiten = as_tensor(space["mean"]), Whitener(space, tokens.device)
     for part in tokens.split(_TOKENS_AT_ONCE if tokens.is_cpu else len(tokens)):
-        part -= mean
-        part -= dots(dots(part, along), back)
+        whiten(part.sub_(mean))
         part /= torch.linalg.vector_norm(part, dim=-1, keepdim=True).clamp_min(1e-6)
     return tokens.unflatten(0, (len(maps), -1))
 
@@ -96,6 +87,12 @@ def best_matches(probes: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tens
     peaks, places = dots(tokens, probes.to(tokens.dtype)).max(dim=1)
     matches = tokens[torch.arange(len(tokens), device=tokens.device)[:, None], places]
     return peaks.to(probes.dtype), matches.to(probes.dtype)
+
+
+def tokens_to_cluster(tokens: torch.Tensor, count: int, random: np.random.Generator) -> torch.Tensor:
+    """[tokens, channels]: enough of [images, places, channels], at random, to find `count` clusters."""
+    flat = tokens.flatten(0, 1)
+    return flat[random.permutation(len(flat))[: TOKENS_A_CLUSTER * count]]
 
 
 def spherical_kmeans(tokens: torch.Tensor, count: int, random: np.random.Generator, rounds: int = 6) -> torch.Tensor:

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import ndimage
 
 HALF_HEIGHT = 0.5
-CRISP = 0.75
-_CRISP_INSET = 0.25  # of a cell
-_SMALLEST_INSET_BOX = 1.5
+_INSET_LEVEL = 0.75
+_INSET = 0.25  # of a cell
+_SMALLEST_INSET_BOX = 1.5  # cells
 _WITHIN_EACH_MAP = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
@@ -14,7 +14,7 @@ def peak_boxes(maps: np.ndarray, levels: np.ndarray | float = HALF_HEIGHT) -> np
     """For each of [maps, rows, columns], the box of the connected cells around its peak, as shares of the map.
 
     A cell belongs if it is its map's level of the way from the map's median to its peak. Edges fall between cells,
-    where the response crosses that height. From the level `CRISP` up they are drawn in: a sharp mark fills any cell
+    where the response crosses that height. From the level 0.75 up they are drawn in: a sharp mark fills any cell
     that it touches, so its true edge lies within the outermost cells.
     """
     count, rows, columns = maps.shape
@@ -28,7 +28,9 @@ def peak_boxes(maps: np.ndarray, levels: np.ndarray | float = HALF_HEIGHT) -> np
     left, right = _crossings(heights, region)
     top, bottom = _crossings(heights.transpose(0, 2, 1), region.transpose(0, 2, 1))
     starts, ends = np.column_stack([left, top]), np.column_stack([right, bottom])
-    inset = np.clip((ends - starts - _SMALLEST_INSET_BOX) / 2, 0, _CRISP_INSET) * (np.reshape(levels, (-1, 1)) >= CRISP)
+    inset = np.clip((ends - starts - _SMALLEST_INSET_BOX) / 2, 0, _INSET) * (
+        np.reshape(levels, (-1, 1)) >= _INSET_LEVEL
+    )
     return (np.hstack([starts + inset, ends - inset]) / (2 * [columns, rows])).astype(np.float32)
 
 

@@ -21,6 +21,8 @@ from mining.settings import Options
 # Under this name candidates may bring out-of-fold scores, [patterns, own images and then reference images], since
 # in-sample scores would set the thresholds too high. They are not stored.
 UNSEEN_SCORES = "unseen_scores"
+# Under this name they may say which of the own images have each mark, [patterns, own images]; none for other patterns.
+MARKED_IMAGES = "marked_images"
 Differentiable = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # from pixels to maps and pooled vectors
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 
@@ -54,7 +56,7 @@ class Task:
     target: str
     own: Sample  # the target's positives
     reference: Sample  # its negatives; empty if it has none
-    share: float  # of the positives among all fit images on both sides, sampled or not
+    share: float  # of the positives among all fit images on both sides, up to the selection's `largest_share`
     shared: Arrays  # what `prepare` returned
     seed: int
     fold: int = 0

@@ -101,13 +101,15 @@ class _Fitter:
         candidates = self.miner.combine(task, list(unit.fitted_folds) or [self.miner.fit(task)])
         if not unit.negatives:  # there is nothing to choose by
             return candidates, [{} for _ in range(pattern_count(candidates))]
-        chosen = select(self.miner, task, candidates)
+        chosen = select(self.miner, task, candidates, self.settings.selection)
         return chosen.detectors, chosen.findings
 
     def _task(self, unit: _Unit, positives: Sample) -> Task:
         negatives = _Negatives.of(self.reference, unit.negatives)
         seed = seed_for(self.settings.seed, self.method, unit.target, unit.fold)
-        return Task(unit.target, positives, negatives, unit.share, self.shared, seed, unit.fold)
+        # In a target that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
+        share = min(unit.share, self.settings.selection.largest_share)
+        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold)
 
     def _resumed(self, step: str, unit: _Unit, make: Callable[[], Result]) -> Result:
         inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives)

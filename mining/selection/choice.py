@@ -6,86 +6,89 @@ from typing import Any
 
 import numpy as np
 
-from mining.geometry.boxes import area, iou
-from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Task, pattern_count, take
-from mining.selection.evidence import WIDE, Evidence, gather_evidence, recut
+from mining.geometry.boxes import area
+from mining.geometry.repeats import is_repeat
+from mining.miners.base import Arrays, Miner, Task, pattern_count, take
+from mining.selection.evidence import Evidence, gather_evidence, widen
 from mining.selection.locality import LocalityCheck
 from mining.selection.shortcuts import ShortcutFinder
-
-LARGEST_AREA = 0.25  # of the median box, as a share of the image
-_SAME_PLACE = 0.4  # IoU; below the 0.5 that defines a repeat, since unseen images overlap a little differently
-_SHORTLIST = 24  # locality checks for a category, each of a few small crops; and as many again for its marks
-_MOST_PATTERNS = 15  # for a category, besides its marks
-_NEAR_MISS = 0.15  # a locality that earns another try with wider boxes
-_LOCALITY_WEIGHT = 0.2
+from mining.settings import SelectionSettings
 
 
 @dataclass(frozen=True)
 class Selection:
     detectors: Arrays  # best first
-    findings: list[dict[str, Any]]
+    findings: list[dict[str, Any]]  # for each, columns of the patterns table
 
 
-def select(miner: Miner[Any], task: Task, candidates: Arrays) -> Selection:
+def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: SelectionSettings) -> Selection:
+    """The candidates that stand out, are local, repeat no better one and have their evidence in their boxes."""
     if not pattern_count(candidates):
         return Selection({}, [])
-    detectors = {name: array for name, array in candidates.items() if name != UNSEEN_SCORES}
-    evidence = gather_evidence(miner, task, detectors, candidates.get(UNSEEN_SCORES))
+    evidence = gather_evidence(miner, task, candidates, settings)
     merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
-    order = np.lexsort((-merit, ~evidence.is_mark))  # a mark's F1 is low by nature
-    sieve = _Sieve(evidence, LocalityCheck(miner, task, detectors, evidence))
-    if near_misses := sieve.admit(order[evidence.f1[order] > 0].tolist()):
-        sieve.admit(recut(miner, task, detectors, evidence, np.array(near_misses), WIDE).tolist())
+    order = np.lexsort((-merit, ~evidence.is_mark))  # marks first: their F1 is low by nature
+    chooser = _Chooser(evidence, LocalityCheck(miner, task, evidence, settings), settings)
+    if near_misses := chooser.consider(order[evidence.f1[order] > 0].tolist()):
+        chooser.consider(widen(miner, task, evidence, np.array(near_misses), settings).tolist())
 
-    localities = sieve.localities
-    kept = sorted(localities, key=lambda pattern: -merit[pattern] - _LOCALITY_WEIGHT * min(localities[pattern] or 0, 1))
-    shortcuts = ShortcutFinder(task.own)
-    reasons = [shortcuts.reason(*evidence.occurrences(pattern)) for pattern in kept]
-    findings = [
-        {"locality": localities[pattern], "likely_shortcut": reason is not None, "shortcut_reason": reason}
-        | ({"role": "mark" if evidence.is_crisp[pattern] else "background"} if reason else {})
-        for pattern, reason in zip(kept, reasons, strict=True)
-    ]
-    return Selection(take(detectors | {"threshold": evidence.thresholds, "level": evidence.levels}, kept), findings)
+    kept = sorted(chooser.localities, key=lambda pattern: -merit[pattern])
+    shortcuts, findings = ShortcutFinder(task.own, settings), []
+    for pattern in kept:
+        reason = shortcuts.reason(*evidence.occurrences(pattern))
+        role = "subject" if reason is None else "mark" if chooser.is_rigid[pattern] else "background"
+        flags = {"role": role, "likely_shortcut": reason is not None, "shortcut_reason": reason}
+        findings.append({"locality": chooser.localities[pattern]} | flags)
+    return Selection(take(evidence.detectors, kept), findings)
 
 
-class _Sieve:
-    """Keeps the patterns whose evidence is in their boxes, and that repeat none kept before."""
+class _Chooser:
+    """Goes down a ranking of candidates. `localities` holds those that it has kept."""
 
-    def __init__(self, evidence: Evidence, check: LocalityCheck) -> None:
-        self._evidence, self._check = evidence, check
-        self._checked: Counter[bool] = Counter()
+    def __init__(self, evidence: Evidence, check: LocalityCheck, settings: SelectionSettings) -> None:
+        self._evidence, self._check, self._settings = evidence, check, settings
+        self._checks_used: Counter[bool] = Counter()  # by marks, and by the others
+        self.is_rigid = evidence.is_mark | (evidence.sameness >= settings.rigid_sameness)
         self.localities: dict[int, float | None] = {}
 
-    def admit(self, order: list[int]) -> list[int]:
-        """Returns the near misses. Crops are embedded in waves; one that fails gives its repeats a turn in the next."""
-        near_misses = []
-        while wave := self._next_wave(order):
-            for pattern, locality in self._check(wave).items():
-                if locality is None or locality >= self._check.bars[pattern]:
+    def consider(self, order: list[int]) -> list[int]:
+        """Keep the candidates that pass. Gives those that came at least halfway in the locality check.
+
+        Candidates are checked in batches. If one fails, the repeats that it suppressed are checked next.
+        """
+        near_misses, threshold = [], self._settings.least_locality
+        while batch := self._next_batch(order):
+            for pattern, locality in self._check(batch).items():
+                if locality is None or locality >= threshold:
                     self.localities[pattern] = locality
-                elif not self.localities.keys() >= set(wave[pattern]):
-                    del wave[pattern]  # it was hidden behind one that failed, so it has another turn
-                elif locality >= _NEAR_MISS:
+                elif not self.localities.keys() >= set(batch[pattern]):
+                    del batch[pattern]  # its crops left out a candidate that has failed, so check it again
+                elif locality >= self._settings.near_miss:
                     near_misses.append(pattern)
-            order = [pattern for pattern in order if pattern not in wave]
+            order = [pattern for pattern in order if pattern not in batch]
         return near_misses
 
-    def _next_wave(self, order: list[int]) -> dict[int, list[int]]:
-        """Whatever lies next to a mark or a stamp would pass the check with its help, so those are hidden from it."""
-        wave: dict[int, list[int]] = {}
-        evidence = self._evidence
+    def _next_batch(self, order: list[int]) -> dict[int, list[int]]:
+        """Candidates to check, each with the better patterns that its crops must leave out.
+
+        Whatever lies next to a rigid pattern, such as a logo, would pass the check with its help.
+        """
+        batch: dict[int, list[int]] = {}
+        is_mark, settings = self._evidence.is_mark, self._settings
         for pattern in order:
-            better, is_mark = [*self.localities, *wave], bool(evidence.is_mark[pattern])
-            has_room = is_mark or np.count_nonzero(~evidence.is_mark[better]) < _MOST_PATTERNS
-            if has_room and self._checked[is_mark] < _SHORTLIST and _is_new(evidence, pattern, better):
-                self._checked[is_mark] += 1
-                wave[pattern] = [other for other in better if evidence.is_crisp[other]]
-        return wave
+            better, kind = [*self.localities, *batch], bool(is_mark[pattern])
+            has_room = kind or np.count_nonzero(~is_mark[better]) < settings.most_patterns
+            if (
+                has_room
+                and self._checks_used[kind] < settings.locality_checks
+                and self._is_local_and_new(pattern, better)
+            ):
+                self._checks_used[kind] += 1
+                batch[pattern] = [other for other in better if self.is_rigid[other]]
+        return batch
 
-
-def _is_new(evidence: Evidence, pattern: int, kept: list[int]) -> bool:
-    """Local, and in most of its images somewhere else than each of the patterns kept so far."""
-    images, boxes = evidence.occurrences(pattern)
-    same = (iou(boxes[:, None], evidence.boxes[images][:, kept]) > _SAME_PLACE) & evidence.occurs[images][:, kept]
-    return bool(np.median(area(boxes)) <= LARGEST_AREA and not (same.mean(axis=0) > 0.5).any())
+    def _is_local_and_new(self, pattern: int, better: list[int]) -> bool:
+        evidence = self._evidence
+        images, boxes = evidence.occurrences(pattern)
+        others = evidence.boxes[images][:, better] * evidence.occurs[images][:, better, None]
+        return bool(np.median(area(boxes)) <= self._settings.largest_area and not is_repeat(boxes, others).any())

@@ -9,39 +9,28 @@ import numpy as np
 from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
 from mining.geometry.boxes import area, centres
-from mining.geometry.regions import CRISP, peak_boxes
-from mining.miners.base import Arrays, Detections, Miner, Task, pattern_count, take
-from mining.validation.thresholds import best_thresholds
-
-_IMAGES_FOR_MAPS = 32
-# Levels at which a box is cut, from a map's median to its peak.
-_TIGHT, WIDE = 0.6, 0.35
-_LEVEL_STEP = 0.1
-_LEAST_LEFT = 0.5  # of a box, by the crisp cut; less means that it has broken a stamp of several cells into pieces
-_WANTED_AREA = 0.2  # a little under the largest that counts as local, since unseen images vary
-_STAMP_COSINE = 0.85  # printed marks are near 0.95, and the most regular natural parts near 0.8
-_NEIGHBOURHOOD = 0.2  # of the image's side, each way from a peak
+from mining.geometry.cells import cell_size
+from mining.geometry.regions import peak_boxes
+from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, take
+from mining.settings import SelectionSettings
+from mining.validation.thresholds import best_thresholds, standing_out
 
 
 @dataclass(frozen=True)
 class Evidence:
-    scores: np.ndarray  # [own images, patterns]
-    boxes: np.ndarray  # [own images, patterns, 4]
-    thresholds: np.ndarray
-    levels: np.ndarray
+    """Of the target's positives. `scores` and `boxes` are by image and pattern, and the rest by pattern."""
+
+    detectors: Arrays  # with the "threshold" of each, and the "level" at which its boxes are cut
+    scores: np.ndarray
+    boxes: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
-    is_mark: np.ndarray  # whether a wide gap parts some of the category's images from all others
+    is_mark: np.ndarray
     sameness: np.ndarray  # how alike its occurrences look, as a cosine
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
 
     @cached_property
     def occurs(self) -> np.ndarray:
-        return self.scores >= self.thresholds
-
-    @cached_property
-    def is_crisp(self) -> np.ndarray:
-        """Marks, and stamps: what looks more alike across images than natural parts do."""
-        return self.is_mark | (self.sameness >= _STAMP_COSINE)
+        return self.scores >= self.detectors["threshold"]
 
     def occurrences(self, pattern: int) -> tuple[np.ndarray, np.ndarray]:
         """The images that have the pattern, best first, and its boxes in them."""
@@ -49,79 +38,85 @@ class Evidence:
         return images, self.boxes[images, pattern]
 
 
-def gather_evidence(miner: Miner[Any], task: Task, detectors: Arrays, unseen_scores: np.ndarray | None) -> Evidence:
-    maps = _maps(miner, task, detectors)
-    levels = _levels(maps, _TIGHT)
-    own = _detect(miner, task, detectors | {"level": levels}, task.own.features)
-    if unseen_scores is None:
-        without_boxes = detectors | {"threshold": np.full(pattern_count(detectors), np.inf)}
-        scores, reference = own.scores, _detect(miner, task, without_boxes, task.reference.features).scores
+def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings: SelectionSettings) -> Evidence:
+    """Each candidate's threshold and boxes, and the measures that it is ranked by."""
+    detectors = {name: array for name, array in candidates.items() if name not in (UNSEEN_SCORES, MARKED_IMAGES)}
+    marked = candidates.get(MARKED_IMAGES, np.zeros((pattern_count(detectors), len(task.own)), bool)).T
+    is_mark = marked.any(axis=0)
+    maps = _response_maps(miner, task, detectors, settings)
+    detectors["level"] = _levels(maps, settings.box_level, settings)
+    detectors["level"][is_mark] = detectors["level"][is_mark].clip(min=settings.mark_box_level)
+    found = _detect(miner, task, detectors, task.own.features)
+    if UNSEEN_SCORES in candidates:
+        all_scores = candidates[UNSEEN_SCORES].T
     else:
-        scores, reference = np.split(unseen_scores.T, [len(task.own)])
-    thresholds, f1, is_mark = best_thresholds(scores, reference, task.share)
-    occurs = scores[:_IMAGES_FOR_MAPS] >= thresholds
-    focus = (np.stack([peak_focus(each) for each in maps]) * occurs).sum(axis=0) / np.maximum(occurs.sum(axis=0), 1)
-    sameness = _sameness(task.own.features, own.boxes, scores >= thresholds)
-    evidence = Evidence(scores, own.boxes, thresholds, levels, f1, is_mark, sameness, focus)
-    if evidence.is_crisp.any():
-        before = np.maximum(area(evidence.boxes), 1e-12)
-        recut(miner, task, detectors, evidence, np.flatnonzero(evidence.is_crisp), CRISP)
-        left = np.ma.median(np.ma.array(area(evidence.boxes) / before, mask=~evidence.occurs), axis=0).filled(1)
-        if (broken := (left < _LEAST_LEFT) & ~is_mark).any():
-            recut(miner, task, detectors, evidence, np.flatnonzero(broken), _TIGHT)
-    return evidence
+        without_boxes = detectors | {"threshold": np.full(pattern_count(detectors), np.inf)}
+        all_scores = np.vstack([found.scores, _detect(miner, task, without_boxes, task.reference.features).scores])
+
+    # A mark should fire on the images that have it. On its whole category it would gain F1 from look-alikes.
+    scores, reference = np.split(all_scores, [len(task.own)])
+    wanted = np.vstack([marked | ~is_mark, np.zeros(reference.shape, bool)])
+    detectors["threshold"] = best_thresholds(all_scores, wanted, task.share)
+
+    occurs, elsewhere = scores >= detectors["threshold"], reference >= detectors["threshold"]
+    f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
+    focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
+    sameness = _sameness(task.own.features, found.boxes, occurs, settings)
+    return Evidence(detectors, scores, found.boxes, f1, is_mark, sameness, focus.mean(axis=0).filled(0))
 
 
-def recut(
-    miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence, patterns: np.ndarray, level: float
+def widen(
+    miner: Miner[Any], task: Task, evidence: Evidence, patterns: np.ndarray, settings: SelectionSettings
 ) -> np.ndarray:
-    """Cut these patterns' boxes at another level, in place, and say which of them grew."""
-    chosen, before = take(detectors, patterns), evidence.boxes[:, patterns]
-    levels = _levels(_maps(miner, task, chosen), level)
-    evidence.levels[patterns] = levels
-    evidence.boxes[:, patterns] = _detect(miner, task, chosen | {"level": levels}, task.own.features).boxes
+    """Cut these patterns' boxes at the wide level, in place. Gives those whose boxes grew."""
+    chosen, before = take(evidence.detectors, patterns), evidence.boxes[:, patterns]
+    del chosen["threshold"]  # so that every image gets a box
+    chosen["level"] = _levels(_response_maps(miner, task, chosen, settings), settings.wide_box_level, settings)
+    evidence.detectors["level"][patterns] = chosen["level"]
+    evidence.boxes[:, patterns] = _detect(miner, task, chosen, task.own.features).boxes
     return patterns[area(evidence.boxes[:, patterns]).sum(axis=0) > area(before).sum(axis=0)]
 
 
-def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray) -> np.ndarray:
+def peak_focus(maps: np.ndarray, reach: float) -> np.ndarray:
+    """How far each of [..., rows, columns] falls from its peak towards its median, beyond `reach` cells of the peak."""
+    rows, columns = maps.shape[-2:]
+    flat = maps.reshape(*maps.shape[:-2], -1)
+    row, column = np.divmod(flat.argmax(axis=-1)[..., None, None], columns)
+    across, down = reach * cell_size(rows, columns) * [columns, rows]
+    near = (abs(np.arange(rows)[:, None] - row) <= down) & (abs(np.arange(columns) - column) <= across)
+    peak, floor = flat.max(axis=-1), np.median(flat, axis=-1)
+    second = np.maximum(np.where(near, -np.inf, maps).max(axis=(-2, -1)), floor)
+    return (peak - second) / np.maximum(peak - floor, 1e-12)
+
+
+def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray, settings: SelectionSettings) -> np.ndarray:
     """For each pattern, the median cosine between the cells at the centres of its occurrences."""
     grids = features.grids
     places = ((centres(own) * grid.shape[1::-1]).astype(int).T for grid, own in zip(grids, boxes, strict=True))
     at_centres = [grid[row, column] for grid, (column, row) in zip(grids, places, strict=True)]
-    cells = np.stack(at_centres, axis=1) - mean_token(grids[:_IMAGES_FOR_MAPS])
+    cells = np.stack(at_centres, axis=1) - mean_token(grids[: settings.mapped_images])
     cells /= np.maximum(np.linalg.norm(cells, axis=2, keepdims=True), 1e-6)
     found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
     pairs = ((each @ each.T)[np.triu_indices(len(each), 1)] for each in found)
     return np.array([np.median(cosines) if len(cosines) > 1 else 0 for cosines in pairs])
 
 
-def _maps(miner: Miner[Any], task: Task, detectors: Arrays) -> list[np.ndarray]:
+def _response_maps(miner: Miner[Any], task: Task, detectors: Arrays, settings: SelectionSettings) -> list[np.ndarray]:
     """For the first positives, each one's [patterns, rows, columns]."""
-    return task.own.features[:_IMAGES_FOR_MAPS].each(lambda batch: miner.respond(task.shared, detectors, batch))
+    first = task.own.features[: settings.mapped_images]
+    return first.each(lambda batch: miner.respond(task.shared, detectors, batch))
 
 
-def _levels(maps: list[np.ndarray], lowest: float) -> np.ndarray:
-    """A pattern that covers much of the image is cut higher, down to its core."""
+def _levels(maps: list[np.ndarray], lowest: float, settings: SelectionSettings) -> np.ndarray:
+    """For each pattern, the level from `lowest` up, in tenths, at which its boxes in its better images are local."""
     peaks = np.stack([each.max(axis=(1, 2)) for each in maps])
-    best = np.argsort(-peaks, axis=0, kind="stable")[: (len(maps) + 1) // 2]
-    levels, wide = np.zeros(peaks.shape[1], np.float32), np.arange(peaks.shape[1])
-    for level in np.arange(lowest, 1, _LEVEL_STEP).tolist():
-        levels[wide] = level
-        areas = np.stack([area(peak_boxes(each[wide], level)) for each in maps])
-        wide = wide[np.median(np.take_along_axis(areas, best[:, wide], axis=0), axis=0) > _WANTED_AREA]
+    better_half = np.argsort(-peaks, axis=0, kind="stable")[: (len(maps) + 1) // 2]
+    levels, large = np.zeros(peaks.shape[1], np.float32), np.arange(peaks.shape[1])
+    for level in np.arange(lowest, 1, 0.1).tolist():
+        levels[large] = level
+        areas = np.stack([area(peak_boxes(each[large], level)) for each in maps])
+        large = large[np.median(np.take_along_axis(areas, better_half[:, large], 0), axis=0) > settings.largest_area]
     return levels
-
-
-def peak_focus(maps: np.ndarray) -> np.ndarray:
-    """How far each of [..., rows, columns] falls from its peak towards its median, outside the peak's neighbourhood."""
-    rows, columns = maps.shape[-2:]
-    flat = maps.reshape(*maps.shape[:-2], -1)
-    row, column = np.divmod(flat.argmax(axis=-1)[..., None, None], columns)
-    near = abs(np.arange(rows)[:, None] - row) <= _NEIGHBOURHOOD * rows
-    near = near & (abs(np.arange(columns) - column) <= _NEIGHBOURHOOD * columns)
-    peak, floor = flat.max(axis=-1), np.median(flat, axis=-1)
-    rival = np.maximum(np.where(near, -np.inf, maps).max(axis=(-2, -1)), floor)
-    return (peak - rival) / np.maximum(peak - floor, 1e-12)
 
 
 def _detect(miner: Miner[Any], task: Task, detectors: Arrays, features: FeatureSet) -> Detections:

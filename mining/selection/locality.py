@@ -1,146 +1,117 @@
 """Whether a pattern's evidence is in its box.
 
 A transformer's tokens of empty sky know which bird is in the picture. Cut out and embedded alone, they do not.
-Crops score differently from whole images, so like is compared with like: crops from the category against crops from
+Crops score differently from whole images, so like is compared with like: crops from the positives against crops from
 the reference. Real background, such as water or a watermark, passes.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mining.collection import ImageFile
-from mining.features.maps import Features, FeatureSet
+from mining.features.maps import FeatureSet
 from mining.features.views import View
 from mining.geometry.boxes import area, centres, intersection, scaled
+from mining.geometry.cells import cell_size
 from mining.io.digests import seed_for
-from mining.miners.base import Arrays, Miner, Task, pattern_count, take
+from mining.miners.base import Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
+from mining.settings import SelectionSettings
 
-_LEAST_LOCALITY = 0.35
-_LEAST_IF_CRISP = 0.25  # what looks the same in every image loses more to the crop's zoom
-# The best occurrences are cropped one after another, while the result so far is this near to its bar.
-_UNCLEAR_MARGINS = 0.3, 0.17, 0.1, 0
-_REFERENCE_CROPS = 48
-_REFERENCE_WINDOW = 0.35
-_SHARED = 0.2  # of the way from a usual crop's score to the category's best
-_WELL_INSIDE = 0.4  # of a window's side, from its centre
-_RIVAL_IMAGE, _RIVAL_CROP = 0.7, 0.8  # quantiles of the reference's scores; many random crops show nothing
-_PADDING = 1.1
-_HIDING_PADDING = 1.5
-_SMALLEST_WINDOW = 0.28
-_CROP_SIDE = 7 / 16  # of the backbone's image size, so that a crop costs a fifth of an image
-_SMALLEST_CROP_SIDE = 64
-_FEWEST_PIXELS = 100**2  # in a smaller original, a crop is a blur in which no part can be told
+_SMALLEST_CROP_SIDE = 64  # pixels; a CNN has no map of less
 _IMAGES_FOR_SIZE = 9
-_GRID = 32  # windows are rounded to it, so that another seed or method may find the same crop in the cache
+_WINDOW_STEPS = 64  # windows are rounded, so that another seed or method may find the same crop in the cache
 
-Hidden = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns whose boxes its crops must leave out
-
-
-class _Rivals(NamedTuple):
-    """Scores in the reference, one for each candidate."""
-
-    image: np.ndarray
-    crop: np.ndarray
-    usual_crop: np.ndarray
+LeftOut = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns whose boxes its crops must leave out
 
 
 class LocalityCheck:
-    def __init__(self, miner: Miner[Any], task: Task, detectors: Arrays, evidence: Evidence) -> None:
-        self._miner, self._task, self._detectors, self._evidence = miner, task, detectors, evidence
-        self.bars = np.full(pattern_count(detectors), _LEAST_LOCALITY)
-        facts = task.own.embedder.facts(task.own.files[:_IMAGES_FOR_SIZE])
-        can_judge = np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= _FEWEST_PIXELS
-        image_size = task.own.embedder.backbone.settings.image_size
-        self._side = max(round(_CROP_SIDE * image_size), min(_SMALLEST_CROP_SIDE, image_size))
-        self._rivals = self._measure_rivals() if can_judge else None
-        if self._rivals and len(crisp := np.flatnonzero(evidence.is_crisp)):
-            self.bars[crisp[~self._is_shared(crisp, self._rivals)]] = _LEAST_IF_CRISP
+    def __init__(self, miner: Miner[Any], task: Task, evidence: Evidence, settings: SelectionSettings) -> None:
+        self._miner, self._task, self._evidence, self._settings = miner, task, evidence, settings
+        plan, (rows, columns, _) = task.own.embedder.backbone.plan, task.own.features[:1].grids[0].shape
+        pixels_a_cell = plan.image_size * plan.tiles * float(cell_size(rows, columns).prod()) ** 0.5
+        self._crop_side = max(settings.crop_cells * round(pixels_a_cell), _SMALLEST_CROP_SIDE)
 
-    def __call__(self, hidden: Hidden) -> dict[int, float | None]:
-        """The share of each pattern's lead over the reference that is left when its best boxes are seen alone."""
-        if self._rivals is None:
-            return dict.fromkeys(hidden)
-        patterns = np.array(list(hidden))
-        whole, alone, found = np.zeros((3, len(patterns)))
+    def __call__(self, left_out: LeftOut) -> dict[int, float | None]:
+        """The share of each pattern's lead over the reference that is left when its best boxes are seen alone.
+
+        The next best box is cropped too while the result is close to the threshold. None if crops would show nothing.
+        """
+        if not self._crops_show_something:
+            return dict.fromkeys(left_out)
+        patterns, threshold = np.array(list(left_out)), self._settings.least_locality
+        whole, alone, locality = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
-        for rank, margin in enumerate(_UNCLEAR_MARGINS):
+        for rank in range(self._settings.most_crops):
             if unclear.any():
-                in_images, in_crops = self._leads(patterns[unclear], hidden, rank, self._rivals)
+                in_images, in_crops = self._leads(patterns[unclear], left_out, rank)
                 whole[unclear] += in_images
                 alone[unclear] += in_crops
-                found = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
-                unclear &= (abs(found - self.bars[patterns]) < margin) | (found == 0)  # a hidden box says nothing
-        return dict(zip(hidden, found.round(3).tolist(), strict=True))
+                locality = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
+                unclear &= (abs(locality - threshold) < threshold / (rank + 1)) | (locality == 0)
+        return dict(zip(left_out, locality.round(3).tolist(), strict=True))
 
-    def _leads(self, patterns: np.ndarray, hidden: Hidden, rank: int, rivals: _Rivals) -> tuple[np.ndarray, np.ndarray]:
-        """Over the reference, of each pattern's occurrence of this rank: in its image, and cropped."""
-        own = self._task.own
+    @cached_property
+    def _crops_show_something(self) -> bool:
+        """Not if the usual original has fewer pixels than one crop is embedded at."""
+        facts = self._task.own.embedder.facts(self._task.own.files[:_IMAGES_FOR_SIZE])
+        return bool(np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= self._crop_side**2)
+
+    def _leads(self, patterns: np.ndarray, left_out: LeftOut, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """How far each pattern's occurrence of this rank scores above the reference: in its image, and cropped."""
+        own, (image_baseline, crop_baseline) = self._task.own, self._baselines
         images = np.array([self._evidence.occurrences(pattern)[0].take(rank, mode="wrap") for pattern in patterns])
-        windows = np.array([self._window(i, p, hidden[p]) for i, p in zip(images, patterns, strict=True)])
-        in_images = self._likeness(patterns, own.features[images]).diagonal() - rivals.image[patterns]
+        windows = np.array([self._window(i, p, left_out[p]) for i, p in zip(images, patterns, strict=True)])
+        in_images = self._likeness(patterns, own.features[images]).diagonal() - image_baseline[patterns]
         in_crops = np.zeros(len(patterns))
         if (visible := area(windows) > 0).any():
             crops = self._crops([own.files[image] for image in images[visible]], windows[visible])
-            in_crops[visible] = self._likeness(patterns[visible], crops).diagonal() - rivals.crop[patterns[visible]]
+            in_crops[visible] = self._likeness(patterns[visible], crops).diagonal() - crop_baseline[patterns[visible]]
         return in_images, in_crops
 
-    def _is_shared(self, patterns: np.ndarray, rivals: _Rivals) -> np.ndarray:
-        """Whether the reference has much the same thing. Then a low locality is no effect of the zoom."""
-        best_images = self._task.own.features[self._evidence.scores[:, patterns].argmax(axis=0)]
-        best, floor = self._likeness(patterns, best_images).diagonal(), rivals.usual_crop[patterns]
-        return rivals.crop[patterns] - floor > _SHARED * (best - floor)
+    @cached_property
+    def _baselines(self) -> list[np.ndarray]:
+        """For each candidate, a high score among the reference's images, and one among random crops of them.
 
-    def _measure_rivals(self) -> _Rivals:
-        """An image is always cropped alike, so that other categories, methods and seeds find it in the cache."""
-        some = self._task.reference.first(_REFERENCE_CROPS)
-        turns = [divmod(crop, len(some)) for crop in range(_REFERENCE_CROPS)]
-        files = [some.files[image] for _, image in turns]
-        seeds = (seed_for(some.files[image].content_hash, turn) for turn, image in turns)
-        starts = np.array([np.random.default_rng(seed).uniform(0, 1 - _REFERENCE_WINDOW, 2) for seed in seeds])
-        crops = self._crops(files, np.hstack([starts, starts + _REFERENCE_WINDOW]))
-        patterns = np.arange(pattern_count(self._detectors))
-        in_images, in_crops = self._likeness(patterns, some.features), self._likeness(patterns, crops)
-        # Where the reference has the same thing, few random crops show it, and those are the ones to beat.
-        offsets = (
-            some.features.collect(self._peaks)[0][[image for _, image in turns]]
-            - starts[:, None]
-            - _REFERENCE_WINDOW / 2
-        )
-        at_peak = np.ma.array(in_crops, mask=abs(offsets).max(axis=2) > _WELL_INSIDE * _REFERENCE_WINDOW)
-        rival_crop = np.maximum(np.quantile(in_crops, _RIVAL_CROP, axis=0), np.ma.median(at_peak, 0).filled(-np.inf))
-        return _Rivals(np.quantile(in_images, _RIVAL_IMAGE, axis=0), rival_crop, np.median(in_crops, axis=0))
-
-    def _peaks(self, features: Features) -> list[np.ndarray]:
-        """[images, patterns, 2]: x and y, as shares of the image."""
-        maps = self._miner.respond(self._task.shared, self._detectors, features)
-        row, column = np.divmod(maps.reshape(*maps.shape[:2], -1).argmax(axis=2), maps.shape[3])
-        return [(np.stack([column, row], axis=2) + 0.5) / maps.shape[:1:-1]]
+        An image is always cropped alike, so that other targets, methods and seeds find the crop in the cache.
+        """
+        settings = self._settings
+        some = self._task.reference.first(settings.reference_crops)
+        files, windows, grids = [], [], some.features.grids
+        for turn, image in (divmod(crop, len(some)) for crop in range(settings.reference_crops)):
+            size = (settings.window_cells * cell_size(*grids[image].shape[:2])).clip(max=1)
+            start = np.random.default_rng(seed_for(some.files[image].content_hash, turn)).uniform(0, 1 - size)
+            files.append(some.files[image])
+            windows.append([*start, *start + size])
+        crops = self._crops(files, np.array(windows))
+        patterns = np.arange(pattern_count(self._evidence.detectors))
+        scores = (self._likeness(patterns, features) for features in (some.features, crops))
+        return [np.quantile(each, settings.reference_quantile, axis=0) for each in scores]
 
     def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> FeatureSet:
-        corners = (np.round(windows * _GRID) / _GRID).tolist()
-        views = [View(left, top, right, bottom, self._side) for left, top, right, bottom in corners]
+        corners = (np.round(windows * _WINDOW_STEPS) / _WINDOW_STEPS).tolist()
+        views = [View(left, top, right, bottom, self._crop_side) for left, top, right, bottom in corners]
         return self._task.own.embedder.features(files, views)
 
     def _likeness(self, patterns: np.ndarray, features: FeatureSet) -> np.ndarray:
-        shared, detectors = self._task.shared, take(self._detectors, patterns)
+        shared, detectors = self._task.shared, take(self._evidence.detectors, patterns)
         return features.collect(lambda batch: [self._miner.likeness(shared, detectors, batch)])[0].astype(float)
 
-    def _window(self, image: int, pattern: int, hidden: Sequence[int]) -> np.ndarray:
+    def _window(self, image: int, pattern: int, left_out: Sequence[int]) -> np.ndarray:
+        """The pattern's box, grown to the smallest window, and cut back to leave out the boxes of those patterns."""
         boxes = self._evidence.boxes[image]
-        window = _padded(boxes[pattern])
-        for other in hidden:
+        box, middle = boxes[pattern], centres(boxes[pattern])
+        smallest = self._settings.window_cells * cell_size(*self._task.own.features[[image]].grids[0].shape[:2])
+        size = np.maximum(box[2:] - box[:2], smallest).clip(max=1)
+        start = np.clip(middle - size / 2, 0, 1 - size)
+        window = np.concatenate([start, start + size])
+        for other in left_out:
             if self._evidence.occurs[image, other]:
-                window = _without(window, scaled(boxes[other], _HIDING_PADDING), centres(boxes[pattern]))
+                window = _without(window, scaled(boxes[other], self._settings.left_out_scale), middle)
         return window
-
-
-def _padded(boxes: np.ndarray) -> np.ndarray:
-    size = np.clip(_PADDING * (boxes[..., 2:] - boxes[..., :2]), _SMALLEST_WINDOW, 1)
-    start = np.clip(centres(boxes) - size / 2, 0, 1 - size)
-    return np.concatenate([start, start + size], axis=-1)
 
 
 def _without(window: np.ndarray, box: np.ndarray, point: np.ndarray) -> np.ndarray:

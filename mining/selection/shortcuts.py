@@ -8,42 +8,39 @@ import numpy as np
 from mining.collection import decode, read_image_bytes
 from mining.geometry.boxes import centres
 from mining.miners.base import Sample
+from mining.settings import SelectionSettings
 
-_FEWEST_OCCURRENCES = 4
-_NEARLY_ALL = 0.85
-_EDGE = 0.15  # of the image's side
-_ONE_POSITION = 0.05
-_COMPARED_IMAGES = 4
-_LONGER_SIDE = 256
+_COMPARED_IMAGES = 4  # and no pattern with fewer occurrences is flagged
+_LONGER_SIDE = 256  # pixels, at which images are compared
 _ZOOMS = 1.1 ** np.arange(-3, 4)
-_ONE_DIRECTION = 0.2
-_IDENTICAL = 0.85  # correlation of fine detail
+_LEAST_CROSS_GRADIENT = 0.2  # relative to the main direction's; below it, a template is one straight edge
 
 
 class ShortcutFinder:
-    def __init__(self, own: Sample) -> None:
-        self._own = own
+    def __init__(self, own: Sample, settings: SelectionSettings) -> None:
+        self._own, self._settings = own, settings
         self._detail = cache(self._read_detail)
 
     def reason(self, images: np.ndarray, boxes: np.ndarray) -> str | None:
         """Why these occurrences, best first, look like a shortcut, if they do."""
-        if len(images) < _FEWEST_OCCURRENCES:
+        if len(images) < _COMPARED_IMAGES:
             return None
-        points = centres(boxes)
-        at_edge = np.minimum(points, 1 - points).min(axis=1) < _EDGE
-        in_place = abs(points - np.median(points, axis=0)).max(axis=1) < _ONE_POSITION
+        points, settings = centres(boxes), self._settings
+        at_edge = np.minimum(points, 1 - points).min(axis=1) < settings.edge_margin
+        in_place = abs(points - np.median(points, axis=0)).max(axis=1) < settings.position_margin
         signs = {
-            "tied to the frame's edge": at_edge.mean() >= _NEARLY_ALL,
-            "tied to one position": in_place.mean() >= _NEARLY_ALL,
+            "tied to the frame's edge": at_edge.mean() >= settings.nearly_all,
+            "tied to one position": in_place.mean() >= settings.nearly_all,
             "nearly identical in every image": self._identical(images, boxes),
         }
         return "; ".join(sign for sign, seen in signs.items() if seen) or None
 
     def _identical(self, images: np.ndarray, boxes: np.ndarray) -> bool:
         """Judged on pixels, since to a backbone any two good views of one part are nearly the same."""
-        stamp = _cut(self._detail(images[0]), boxes[0], 0.6)
-        spread = np.linspace(0, _NEARLY_ALL * (len(images) - 1), _COMPARED_IMAGES).round().astype(int)[1:]
-        return all(_best_match(stamp, _cut(self._detail(images[i]), boxes[i], 1.8)) >= _IDENTICAL for i in spread)
+        template, last = _cut(self._detail(images[0]), boxes[0], 0.6), self._settings.nearly_all * (len(images) - 1)
+        compared = np.linspace(0, last, _COMPARED_IMAGES).round().astype(int)[1:]
+        windows = (_cut(self._detail(images[rank]), boxes[rank], 1.8) for rank in compared)
+        return all(_best_match(template, window) >= self._settings.identical_correlation for window in windows)
 
     def _read_detail(self, image: int) -> np.ndarray:
         """Without smooth shading, in which any two skies would agree."""
@@ -55,18 +52,20 @@ class ShortcutFinder:
 
 
 def _cut(picture: np.ndarray, box: np.ndarray, scale: float) -> np.ndarray:
+    """The pixels of the box, scaled about its centre."""
     size = np.array(picture.shape[::-1])
     centre, reach = centres(box) * size, np.maximum((box[2:] - box[:2]) * size, 28) * scale / 2
     (left, top), (right, bottom) = np.maximum(centre - reach, 0).astype(int), np.ceil(centre + reach).astype(int)
     return picture[top:bottom, left:right]
 
 
-def _best_match(stamp: np.ndarray, window: np.ndarray) -> float:
-    if stamp.std() < 2 or min(stamp.shape) < 2:  # nothing to recognise
+def _best_match(template: np.ndarray, window: np.ndarray) -> float:
+    """The highest correlation of the template, at any of the zooms, with a part of the window."""
+    if template.std() < 2 or min(template.shape) < 2:  # nothing to recognise
         return 0.0
-    across, along = np.linalg.eigvalsh(np.cov(np.reshape(np.gradient(stamp), (2, -1))))
-    if across < _ONE_DIRECTION * along:  # one straight edge matches any other
+    across, along = np.linalg.eigvalsh(np.cov(np.reshape(np.gradient(template), (2, -1))))
+    if across < _LEAST_CROSS_GRADIENT * along:  # one straight edge matches any other
         return 0.0
-    zoomed = (cv2.resize(stamp, None, fx=zoom, fy=zoom) for zoom in _ZOOMS)
+    zoomed = (cv2.resize(template, None, fx=zoom, fy=zoom) for zoom in _ZOOMS)
     fitting = [copy for copy in zoomed if np.less_equal(copy.shape, window.shape).all()]
     return max((float(cv2.matchTemplate(window, copy, cv2.TM_CCOEFF_NORMED).max()) for copy in fitting), default=0.0)

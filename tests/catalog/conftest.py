@@ -139,11 +139,6 @@ def fieldmark():
 
 
 @pytest.fixture(scope="session")
-def contents():
-    return lambda folder: {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-@pytest.fixture(scope="session")
 def mark_on():
     """`mark_on(catalog, category)` is the confirmed pattern that has the best F1 in that category."""
     return lambda catalog, category: max(catalog.patterns(category).to_pylist(), key=lambda row: row["f1"])

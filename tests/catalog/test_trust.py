@@ -4,7 +4,9 @@ import json
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import mining
@@ -77,6 +79,21 @@ def test_a_remote_root_is_contacted_only_on_the_users_word(column, shelf, server
 
     assert list(mining.export(catalog, "crops", away / "crops", images=server.photos).rglob("*.jpg"))
     assert "/photos/cat/0.jpg" in server.requests
+
+
+def test_remote_weights_are_not_fetched_and_other_weights_are_not_loaded(tiles, tiny, server, tmp_path, monkeypatch):
+    [run] = mining.mine(tiles, tmp_path / "catalog", category="0000", **tiny).runs
+    table = pq.read_table(file := Path(run.folder, "run.parquet"))
+    (tmp_path / "other.safetensors").write_bytes(b"not the weights that were mined with")
+    monkeypatch.setattr("mining.features.backbone._load", lambda *_: pytest.fail("weights were loaded"))
+    for weights, message in (f"{server.photos}/cat/0.jpg", "--weights"), (tmp_path / "other.safetensors", "not those"):
+        settings = json.loads(run.row["settings"])
+        settings["backbone"]["weights"] = str(weights)
+        edited = table.to_pylist()[0] | {"settings": json.dumps(settings)}
+        pq.write_table(table.from_pylist([edited], table.schema), file)
+        with pytest.raises(InputError, match=message):
+            mining.match(tmp_path / "catalog", tiles / "0000/0000.jpg")
+    assert server.requests == []
 
 
 def test_a_path_that_is_a_uri_is_not_opened(shelf, one_run, monkeypatch):

@@ -13,11 +13,13 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from torch.nn.functional import normalize
 
 from mining.features.maps import FeatureSet
+from mining.features.tokens import spherical_kmeans
 from mining.miners import create_miner
 from mining.miners.base import Sample, Task
-from mining.miners.marks import find_marks
+from mining.miners.marks import MarkOptions, find_marks
 from mining.miners.vigmm_parm.mixture import assign_components
-from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
+from mining.miners.vigmm_parm.options import VigmmParmOptions
+from mining.miners.vigmm_parm.queue import feature_queue
 from mining.miners.vigmm_parm.readout import ridge
 
 CHANNELS, PLACES = 64, 49
@@ -36,7 +38,7 @@ def plant(tokens, images, place, look, random):
 def test_the_readout_is_ridge_regression_and_leaves_each_image_out(seed, channels):
     random = np.random.default_rng(seed)
     inputs, targets = random.normal(size=(14, channels)), random.random(14)
-    weights, intercept, unseen = ridge(torch.tensor(inputs), torch.tensor(targets))
+    weights, intercept, unseen = ridge(torch.tensor(inputs), torch.tensor(targets), 0.3)
     expected = Ridge(0.3).fit(inputs, targets)
     assert [*weights.tolist(), float(intercept)] == pytest.approx([*expected.coef_, expected.intercept_])
     assert unseen.numpy() == pytest.approx(cross_val_predict(Ridge(0.3), inputs, targets, cv=LeaveOneOut()))
@@ -58,7 +60,7 @@ def test_a_mark_in_some_images_is_found_unless_the_reference_has_it_too(seed, ma
     plant(own, range(marked), 3, logo, random)
     for tokens in own, reference:
         plant(tokens, range(20, 35), 9, common, random)
-    marks = find_marks(own, reference, cluster_probes(own, random), random)
+    marks = find_marks(own, reference, spherical_kmeans(own.flatten(0, 1), 128, random), MarkOptions(), random)
     assert len(marks.weights) == 1
     assert marks.weights[0] @ logo > 0.95
     assert marks.cells.nonzero().tolist() == [[image, 3] for image in range(marked)]
@@ -79,5 +81,5 @@ def test_the_queue_holds_what_recurs_here_and_not_elsewhere():
     for tokens in own, reference:
         plant(tokens, range(len(tokens)), 6, common, random)
     probes = torch.cat([special[None], common[None], noise(random, 20)])
-    images, places = feature_queue(own, reference, probes, torch.ones(30, PLACES, dtype=torch.bool))
+    images, places = feature_queue(own, reference, probes, torch.ones(30, PLACES, dtype=torch.bool), VigmmParmOptions())
     assert (images.tolist(), set(places.tolist())) == (list(range(30)), {5})

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mining.features.maps import Images
-from mining.features.tokens import mean_token, spherical_kmeans, unit_tokens
+from mining.features.tokens import TOKENS_A_CLUSTER, mean_token, spherical_kmeans, unit_tokens
 from mining.miners.base import Arrays
 
-_TOKENS_PER_WORD = 100
 _LEAST_TOKENS = 30_000
 
 
@@ -26,7 +25,7 @@ class WordMaps:
 def fit_vocabulary(places: np.ndarray, words: int, seed: int) -> Arrays:
     """k-means on a sample of [places, channels]."""
     random = np.random.default_rng(seed)
-    sample = places[np.sort(random.permutation(len(places))[: max(_LEAST_TOKENS, _TOKENS_PER_WORD * words)])]
+    sample = places[np.sort(random.permutation(len(places))[: max(_LEAST_TOKENS, TOKENS_A_CLUSTER * words)])]
     mean = mean_token(sample[None, None])
     centres = spherical_kmeans(unit_tokens(sample[None, None], mean)[0], words, random)
     return {"mean": mean, "words": centres.cpu().numpy()}

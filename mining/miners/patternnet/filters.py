@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, normalize
 from mining.features.maps import FeatureSet
 from mining.features.onednn import dots
 from mining.features.tokens import as_tensor, best_matches, mean_token, refined_centres, spherical_kmeans, unit_tokens
+from mining.features.whitening import Whitener, fit_whitening
 from mining.miners.base import Arrays
 
 _FINE_MAP = 150  # a CNN's map of this many cells is noisy enough to gain from averaging neighbours
@@ -29,15 +30,13 @@ def is_rectified(features: FeatureSet) -> bool:
 
 
 def word_space(features: FeatureSet) -> Arrays:
-    """What turns maps into tokens, and the inverse covariance of those tokens across the collection."""
+    """What turns maps into tokens, and the whitening that multiplies by their inverse covariance."""
     batches = [batch for _, batch in features[:_COVARIANCE_IMAGES].by_shape()]
     rectified = is_rectified(features[:_COVARIANCE_IMAGES])
     space = {"root": np.array(rectified), "window": np.array(3 if rectified and batches[0].cells >= _FINE_MAP else 1)}
     space["mean"] = mean_token(grid for batch in batches for grid in _softened(space, batch.maps))
     sample = torch.cat([tokens(batch.maps, space).flatten(0, 1) for batch in batches])
-    covariance = (dots(sample.T, sample.T) / len(sample)).double()
-    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-9)
-    return space | {"precision": torch.linalg.inv(covariance).float().cpu().numpy()}
+    return space | fit_whitening(sample, power=1, shrinkage=_SHRINKAGE)
 
 
 def tokens(maps: np.ndarray, space: Arrays) -> torch.Tensor:
@@ -61,17 +60,17 @@ def words(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Kernels that tell what a cluster of `own` tokens finds there from what it finds in `reference`: discriminants.
 
-    Also gives their responses to `own`, [images, words, places]. A kernel flatters the images that it was made of,
-    so each image's responses are those of kernels made without its fold.
+    Also gives their responses to `own`, [images, words, places]. They are out of fold: a kernel responds too
+    strongly to the images that it was made of.
     """
-    precision = as_tensor(space["precision"])
-    probes = centres @ precision
+    whiten = Whitener(space, centres.device)
+    probes = whiten(centres.clone())
     strengths, matches = best_matches(probes, own)
     rivals = _RIVAL_WEIGHT * best_matches(probes, reference[:_RIVAL_IMAGES])[1].mean(dim=0)
     matches *= strengths.clamp_min_(1e-6)[..., None]
 
     def discriminants(sums: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        return normalize((sums / weights[:, None].clamp_min(1e-6) - rivals) @ precision, dim=1)
+        return normalize(whiten(sums / weights[:, None].clamp_min(1e-6) - rivals), dim=1)
 
     sums, weights = matches.sum(dim=0), strengths.sum(dim=0)
     responses = own.new_empty(len(own), len(probes), own.shape[1])

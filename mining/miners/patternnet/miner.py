@@ -5,13 +5,14 @@ from typing import Literal
 import numpy as np
 import torch
 from pydantic import Field
+from torch.nn.functional import pad
 
 from mining.errors import InputError
 from mining.features.device import best_device, inference_dtype
 from mining.features.maps import Features
 from mining.features.tokens import as_tensor, peak_responses, response_maps, rough, stacked_tokens
-from mining.miners.base import UNSEEN_SCORES, Arrays, Description, Differentiable, Miner, Sample, Task
-from mining.miners.marks import find_marks
+from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Description, Differentiable, Miner, Sample, Task
+from mining.miners.marks import MarkOptions, find_marks
 from mining.miners.patternnet import filters, neurons
 from mining.miners.patternnet.masks import gradient_masks
 from mining.settings import Options
@@ -27,6 +28,7 @@ class PatternNetOptions(Options):
     neurons: int = Field(48, ge=1, le=256)
     filters_per_pattern: int = Field(3, ge=1, le=16)
     threshold_quantile: float = Field(0.9, gt=0, lt=1)
+    marks: MarkOptions = MarkOptions()
 
 
 class PatternNet(Miner[PatternNetOptions]):
@@ -49,12 +51,12 @@ class PatternNet(Miner[PatternNetOptions]):
         if options.filters == "words":
             random = np.random.default_rng(task.seed)
             centres = filters.clusters(own.flatten(0, 1), options.words, random)
-            marks = find_marks(own, others, centres, random).weights
+            marks, _, marked, _ = find_marks(own, others, centres, options.marks, random)
             kernels, responses = filters.words(task.shared, centres, own, others)
             kernels, responses = torch.cat([kernels, marks]), torch.cat([responses, marks @ own.mT], dim=1)
         else:
             kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT.clone()
-            marks = kernels[:0]
+            marks, marked = kernels[:0], own.new_zeros(0, len(own), dtype=torch.bool)
         pooled, places = responses.relu_().max(dim=2)
         reference = peak_responses(kernels, others).relu()
 
@@ -71,6 +73,7 @@ class PatternNet(Miner[PatternNetOptions]):
         scales = pooled.mean(dim=0).clamp_min(1e-6)[:, None]  # so that every filter's usual peak in the category is 1
         scores = filters.joint_peak(responses / scales, sets)
         detectors = {"filters": sets, "kernels": (kernels / scales)[sets], UNSEEN_SCORES: scores.T}
+        detectors[MARKED_IMAGES] = pad(marked, (0, 0, len(kernels) - len(marks), 0))[sets].all(dim=1)
         return {name: values.cpu().numpy() for name, values in detectors.items()}
 
     def combine(self, task: Task, fitted: list[Arrays]) -> Arrays:

@@ -4,38 +4,53 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from mining.features.device import inference_dtype
 from mining.features.maps import Features
-from mining.features.tokens import as_tensor, damped_tokens, response_maps, stacked_tokens, token_space
+from mining.features.tokens import (
+    as_tensor,
+    mean_token,
+    response_maps,
+    spherical_kmeans,
+    stacked_tokens,
+    token_sample,
+    tokens_to_cluster,
+    unit_tokens,
+    whitened_tokens,
+)
+from mining.features.whitening import fit_whitening
 from mining.geometry.coverage import coverage
 from mining.geometry.instances import Instances, suppressed
-from mining.miners.base import UNSEEN_SCORES, Arrays, Miner, Sample, Task, take
+from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Miner, Sample, Task, take
 from mining.miners.marks import find_marks
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
-from mining.miners.vigmm_parm.queue import cluster_probes, feature_queue
+from mining.miners.vigmm_parm.options import VigmmParmOptions
+from mining.miners.vigmm_parm.queue import feature_queue
 from mining.miners.vigmm_parm.readout import pointed_at, ridge
-from mining.settings import Options
-
-_PROPOSING_REFERENCE = 128  # images: enough to propose patterns; the readouts learn from all
-_LEAST_SHARE_OF_IMAGES = 0.2  # lighter components are pruned
-_FEWEST_IMAGES = 3
 
 
-class VigmmParm(Miner[Options]):
+class VigmmParm(Miner[VigmmParmOptions]):
+    options_type = VigmmParmOptions
+
     def prepare(self, sample: Sample, seed: int) -> Arrays:
-        return token_space(sample.features)
+        mean = mean_token(sample.features.grids)
+        tokens = unit_tokens(token_sample(sample.features)[None, None], mean)[0]
+        return {"mean": mean} | fit_whitening(tokens, 0.25, shrinkage=1, directions=self.options.whitened_directions)
 
     def fit(self, task: Task) -> Arrays:
-        random = np.random.default_rng(task.seed)
-        own = stacked_tokens(task.own.features, damped_tokens, task.shared)
-        proposing = task.reference.features[:_PROPOSING_REFERENCE]
-        reference = stacked_tokens(proposing, damped_tokens, task.shared, inference_dtype())
-        probes = cluster_probes(own, random)
-        marks = find_marks(own, reference, probes, random)
-        images, places = feature_queue(own, reference, probes, ~marks.cells)
-        locators = torch.cat([marks.weights, _mixture_locators(own, reference, images, places, task.seed)])
+        options, random = self.options, np.random.default_rng(task.seed)
+        own = stacked_tokens(task.own.features, whitened_tokens, task.shared)
+        proposing = task.reference.features[: options.proposing_reference]
+        reference = stacked_tokens(proposing, whitened_tokens, task.shared, inference_dtype())
+        centres = spherical_kmeans(tokens_to_cluster(own, options.clusters, random), options.clusters, random)
+        marks = find_marks(own, reference, centres, options.marks, random)
+        images, places = feature_queue(own, reference, centres, ~marks.cells, options)
+        locators, queue = marks.weights, own[images, places]
+        if len(queue):
+            components = as_tensor(assign_components(_within_images(queue, images), task.seed))
+            locators = torch.cat([locators, train_locators(queue, components, own, reference, options)])
         if not len(locators):
             return {}
 
@@ -46,15 +61,16 @@ class VigmmParm(Miner[Options]):
         labels = torch.zeros_like(peaks)
         labels[: len(own)] = 1
         # A readout that was trained on the whole category would also fire without the mark.
-        labels[:, : len(marks.bars)] = peaks[:, : len(marks.bars)] > marks.bars
-        fits = [ridge(seen[:, index], labels[:, index]) for index in range(len(locators))]
+        labels[:, : len(marks.thresholds)] = peaks[:, : len(marks.thresholds)] > marks.thresholds
+        fits = [ridge(seen[:, index], labels[:, index], options.ridge) for index in range(len(locators))]
         readouts, intercepts, unseen = (torch.stack(column) for column in zip(*fits, strict=True))
         detectors = {"locator": locators, "readout": readouts, "intercept": intercepts, UNSEEN_SCORES: unseen}
+        detectors[MARKED_IMAGES] = pad(marks.images, (0, 0, 0, len(locators) - len(marks.images)))
         return {name: values.cpu().numpy() for name, values in detectors.items()}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """The locator's map, shifted so that its peak is the readout's score."""
-        tokens = features.derived(damped_tokens, shared)
+        tokens = features.derived(whitened_tokens, shared)
         maps = response_maps(as_tensor(detectors["locator"]), tokens)
         scores = (pointed_at(maps, tokens) * as_tensor(detectors["readout"])).sum(dim=2)
         maps += (scores + as_tensor(detectors["intercept"]) - maps.amax(dim=2))[..., None]
@@ -63,7 +79,7 @@ class VigmmParm(Miner[Options]):
     def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
         """The map has the readout's score at its peak only. A further place scores no more than the readout there."""
         found = super().instances(shared, detectors, features)
-        tokens, further = features.derived(damped_tokens, shared), np.flatnonzero(found.numbers())
+        tokens, further = features.derived(whitened_tokens, shared), np.flatnonzero(found.numbers())
         for image in np.unique(found.image[further]).tolist():
             these = further[found.image[further] == image]
             chosen = {name: as_tensor(array) for name, array in take(detectors, found.pattern[these]).items()}
@@ -76,23 +92,9 @@ class VigmmParm(Miner[Options]):
 
 def _look(locators: torch.Tensor, shared: Arrays, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
     """Each locator's peak in each image, [images, patterns], and the token there, [images, patterns, channels]."""
-    tokens = features.derived(damped_tokens, shared)
+    tokens = features.derived(whitened_tokens, shared)
     maps = response_maps(locators, tokens)
     return maps.amax(dim=2), pointed_at(maps, tokens)
-
-
-def _mixture_locators(
-    own: torch.Tensor, reference: torch.Tensor, images: torch.Tensor, places: torch.Tensor, seed: int
-) -> torch.Tensor:
-    queue = own[images, places]
-    if not len(queue):
-        return queue
-    components = as_tensor(assign_components(_within_images(queue, images), seed))
-    reach = torch.stack([images, components], dim=1).unique(dim=0)[:, 1].bincount()
-    kept = reach[components] >= max(_FEWEST_IMAGES, _LEAST_SHARE_OF_IMAGES * len(own))
-    if not kept.any():
-        return queue[:0]
-    return train_locators(queue[kept], components[kept].unique(return_inverse=True)[1], own, reference)
 
 
 def _within_images(queue: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
