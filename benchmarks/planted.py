@@ -33,9 +33,9 @@ def with_logo(source: Path, out: Path, category: str, logo: str = "watermark", s
                 continue
             picture = Image.open(file).convert("RGB")
             side = max(picture.size) // 8
-            stamp = mark_image(logo).resize((side, side), Image.Resampling.LANCZOS)
+            overlay = mark_image(logo).resize((side, side), Image.Resampling.LANCZOS)
             left, top = (int(random.choice([4, length - side - 4])) for length in picture.size)
-            picture.paste(stamp, (left, top), stamp)
+            picture.paste(overlay, (left, top), overlay)
             picture.save(out / path, quality=90)
             boxes[path] = [left, top, left + side, top + side]
     return boxes

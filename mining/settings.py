@@ -37,7 +37,7 @@ class SampleSettings(Options):
 
 
 class SelectionSettings(Options):
-    """How candidates become patterns. docs/trust.md explains each, and what it is measured to be worth."""
+    """How candidates become patterns. docs/trust.md explains each."""
 
     largest_share: float = Field(default=0.1, gt=0, le=1)
     box_level: float = Field(default=0.6, gt=0, lt=1)
@@ -49,7 +49,7 @@ class SelectionSettings(Options):
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
     most_patterns: int = Field(default=15, ge=1)
 
-    least_locality: float = Field(default=0.35, ge=0)
+    least_locality: float = 0.35
     near_miss: float = Field(default=0.15, ge=0)
     locality_checks: int = Field(default=24, ge=1)
     most_crops: int = Field(default=4, ge=1)

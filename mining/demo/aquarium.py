@@ -65,9 +65,9 @@ def _draw_picture(
         layer = layer.rotate(angle, Image.Resampling.BILINEAR).resize((side, side), Image.Resampling.BILINEAR)
         boxes[name] = _paste(picture, layer, corner)
     if watermarked:
-        stamp = mark_image("watermark").resize((picture.width // 7,) * 2, Image.Resampling.LANCZOS)
-        left = int(random.choice([4, picture.width - stamp.width - 4]))
-        boxes["watermark"] = _paste(picture, stamp, (left, picture.height - stamp.height - 4))
+        overlay = mark_image("watermark").resize((picture.width // 7,) * 2, Image.Resampling.LANCZOS)
+        left = int(random.choice([4, picture.width - overlay.width - 4]))
+        boxes["watermark"] = _paste(picture, overlay, (left, picture.height - overlay.height - 4))
     return picture, boxes
 
 

@@ -12,7 +12,7 @@ from mining.grids.shape import empty_shape
 
 NEW_SLOTS = 4  # What a new node adds to the slots that a pattern inherits.
 WORK_PER_STEP = 16  # A slot's canonicity tests take about as long as this many look-ups for each step of the code.
-WAVE = 2**20  # Roughly the most extensions that are found before the support can rise again.
+CHUNK = 2**20  # Roughly the most extensions that are found before the support can rise again.
 
 
 class Search:
@@ -48,17 +48,17 @@ class Search:
         probes = _probes(frontier.slot_ranges)
         places = frontier.tree["places"][frontier.first :]
         capacity = probes * np.minimum(places // self.bounds.floor, len(self.lattice.labels))
-        waves = []
-        # Waves are cut whatever the number of threads, so that it cannot change the result.
-        for first, last in even_ranges(capacity, int(capacity.sum()) // WAVE + 1):
+        chunks = []
+        # Chunks are cut whatever the number of threads, so that it cannot change the result.
+        for first, last in even_ranges(capacity, int(capacity.sum()) // CHUNK + 1):
             job = partial(self._extend, frontier, probes, capacity, first)
-            wave = np.concatenate(in_batches(job, (probes * places)[first:last], self.threads), dtype=STEP)
-            wave = wave.compress(self.bounds.small_enough(wave))
-            patterns = wave.compress((wave["symmetry"] > 0) & (wave["whole"] > 0))
+            chunk = np.concatenate(in_batches(job, (probes * places)[first:last], self.threads), dtype=STEP)
+            chunk = chunk.compress(self.bounds.small_enough(chunk))
+            patterns = chunk.compress((chunk["symmetry"] > 0) & (chunk["whole"] > 0))
             self.bounds.record(patterns["support"])
             self.found.append(patterns.compress(patterns["support"] >= self.bounds.floor - 1))
-            waves.append(wave.compress(wave["support"] >= self.bounds.floor))
-        return np.concatenate(waves, dtype=STEP)
+            chunks.append(chunk.compress(chunk["support"] >= self.bounds.floor))
+        return np.concatenate(chunks, dtype=STEP)
 
     def _extend(
         self, frontier: Frontier, probes: np.ndarray, capacity: np.ndarray, offset: int, start: int, stop: int

@@ -108,14 +108,14 @@ def test_a_float_support_is_a_share():
 @pytest.mark.parametrize("goal", [{"support": 3}, {"budget": 2000}])
 def test_threads_never_change_the_result(monkeypatch, limits, goal):
     monkeypatch.setattr(batches, "SMALLEST_BATCH", 10)
-    monkeypatch.setattr(search, "WAVE", 2000)
+    monkeypatch.setattr(search, "CHUNK", 2000)
     results = [summary(mine_grids(random_grids(), **goal, limits=limits, threads=threads)) for threads in (1, 2, 5)]
     assert results[0] == results[1] == results[2]
 
 
 def test_waves_do_not_change_a_complete_result(monkeypatch):
     whole = summary(mine_grids(random_grids(), budget=2000))
-    monkeypatch.setattr(search, "WAVE", 500)
+    monkeypatch.setattr(search, "CHUNK", 500)
     assert summary(mine_grids(random_grids(), budget=2000)) == whole
 
 

@@ -9,7 +9,7 @@ from mining.collection.copies.overlay import Overlay, overlay_of
 from mining.collection.copies.pixels import blurred_within, overlap_of, shrunk
 
 _MIN_CORRELATION = 0.85
-_MAX_DIFFERING_AREA = 0.045  # a stamp is smaller, and a product before a backdrop is larger
+_MAX_DIFFERING_AREA = 0.045  # a watermark is smaller, and a product before a backdrop is larger
 
 # Frames of a video. Optical flow can bend much into shape, so what it leaves is judged more strictly.
 _MAX_MOVING_DETAIL = 0.25

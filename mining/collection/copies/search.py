@@ -85,8 +85,8 @@ def _likely(records: np.ndarray, pairs: np.ndarray, runner: Runner) -> tuple[np.
     if not len(pairs):
         return pairs, np.empty((0, 2, 3))
     aligned = []
-    for wave in chunks(pairs, _PAIRS_TO_ALIGN_AT_ONCE):
-        parts = (np.unique(part, return_inverse=True) for part in chunks(wave, _PAIRS_TO_ALIGN_A_TASK))
+    for batch in chunks(pairs, _PAIRS_TO_ALIGN_AT_ONCE):
+        parts = (np.unique(part, return_inverse=True) for part in chunks(batch, _PAIRS_TO_ALIGN_A_TASK))
         tasks = [(records[rows], renumbered.reshape(-1, 2)) for rows, renumbered in parts]
         aligned += runner.map("Looking for copies", _align, tasks, "tasks")
     transforms, scores = map(np.concatenate, zip(*aligned, strict=True))

@@ -38,7 +38,7 @@ def spectral_groups(descriptors: torch.Tensor, count: int, seed: int) -> np.ndar
     links = descriptors.new_zeros(len(descriptors), len(descriptors)).scatter_(1, nearest, 1)
     affinity = links + links.T
     scale = affinity.sum(1).rsqrt()
-    # A dense solver: on a graph in several pieces, the iterative ones warn or miss repeated eigenvalues.
+    # A dense solver: on a graph in several components, the iterative ones warn or miss repeated eigenvalues.
     embedding = torch.linalg.eigh(affinity * scale * scale[:, None]).eigenvectors[:, -count:]
     return KMeans(count, n_init=10, random_state=seed).fit_predict(normalize(embedding, dim=1).cpu().numpy())
 
