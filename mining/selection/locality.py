@@ -101,16 +101,16 @@ class LocalityCheck:
         return features.collect(lambda batch: [self._miner.likeness(shared, detectors, batch)])[0].astype(float)
 
     def _window(self, image: int, pattern: int, left_out: Sequence[int]) -> np.ndarray:
-        """The pattern's box, grown to the smallest window, and cut back to leave out the boxes of those patterns."""
-        boxes = self._evidence.boxes[image]
-        box, middle = boxes[pattern], centres(boxes[pattern])
-        smallest = self._settings.window_cells * cell_size(*self._task.own.features[[image]].grids[0].shape[:2])
-        size = np.maximum(box[2:] - box[:2], smallest).clip(max=1)
-        start = np.clip(middle - size / 2, 0, 1 - size)
+        """The pattern's box, grown to the smallest window, and cut back to leave out all instances of those patterns."""
+        [(_, features)] = self._task.own.features[[image]].by_shape()
+        box = self._evidence.boxes[image, pattern]
+        size = np.maximum(box[2:] - box[:2], self._settings.window_cells * cell_size(*features.shape)).clip(max=1)
+        start = np.clip(centres(box) - size / 2, 0, 1 - size)
         window = np.concatenate([start, start + size])
-        for other in left_out:
-            if self._evidence.occurs[image, other]:
-                window = _without(window, scaled(boxes[other], self._settings.left_out_scale), middle)
+        if left_out:
+            others = self._miner.instances(self._task.shared, take(self._evidence.detectors, left_out), features)
+            for other in scaled(others.box, self._settings.left_out_scale):
+                window = _without(window, other, centres(box))
         return window
 
 
