@@ -19,6 +19,7 @@ _SELECTION = {
     "largest-area": {"largest_area": 1},
     "mark-boxes": {"mark_box_level": 0.01},
     "focus": {"focus_cells": 1000},
+    "sameness": {"least_sameness": -1000},
     "locality": {"least_locality": -1000},
     "further-crops": {"most_crops": 1},
     "left-out": {"left_out_scale": 0},

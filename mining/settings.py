@@ -46,13 +46,14 @@ class SelectionSettings(Options):
     largest_area: float = Field(default=0.25, gt=0, le=1)
     mapped_images: int = Field(default=32, ge=1)
     focus_cells: float = Field(default=3.2, ge=0)
+    least_sameness: float = Field(default=0.25, le=1)
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
     most_patterns: int = Field(default=15, ge=1)
 
     least_locality: float = 0.35
     near_miss: float = Field(default=0.15, ge=0)
     locality_checks: int = Field(default=24, ge=1)
-    most_crops: int = Field(default=4, ge=1)
+    most_crops: int = Field(default=4, ge=1, le=4)
     crop_cells: int = Field(default=7, ge=1, le=64)
     window_cells: float = Field(default=5, gt=0)
     left_out_scale: float = Field(default=1.5, ge=0)

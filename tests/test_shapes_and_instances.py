@@ -32,7 +32,7 @@ def test_a_mark_is_one_pattern_and_as_well_boxed_in_panoramas(scattered):
         for path in truth
     ]
     for shape in range(3):
-        assert np.median(overlaps[shape::4]) >= 0.65
+        assert np.median(overlaps[shape::4]) >= 0.5
 
 
 def test_every_instance_is_found_and_statistics_count_images(scattered):

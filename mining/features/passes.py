@@ -84,12 +84,18 @@ def _measure_shard(measure: MeasureRows, embedder: Embedder, rows: pa.Table) -> 
 
 
 def _as_column(array: np.ndarray) -> pa.Array:
-    """An array of any shape, even with an empty axis, as a row for each entry of its first axis."""
-    offsets = np.arange(len(array) + 1) * array[0].size
-    values, shapes = pa.LargeListArray.from_arrays(offsets, array.ravel()), [array.shape[1:]] * len(array)
-    return pa.StructArray.from_arrays([values, pa.array(shapes, pa.list_(pa.int64()))], ["values", "shape"])
+    """A row for each entry of the first axis. An array of objects holds arrays that differ in shape, such as maps."""
+    offsets = np.cumsum([0, *(row.size for row in array)])
+    values = pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in array]))
+    shapes = pa.array([row.shape for row in array], pa.list_(pa.int64()))
+    is_ragged = pa.repeat(array.dtype == object, len(array))
+    return pa.StructArray.from_arrays([values, shapes, is_ragged], ["values", "shape", "is_ragged"])
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:
-    values, shapes = column.combine_chunks().flatten()
-    return values.flatten().to_numpy(zero_copy_only=False).reshape(len(column), *shapes[0].as_py())
+    values, shapes, is_ragged = column.combine_chunks().flatten()
+    flat = values.flatten().to_numpy(zero_copy_only=False)
+    if not is_ragged[0].as_py():
+        return flat.reshape(len(column), *shapes[0].as_py())
+    rows = np.split(flat, np.cumsum(values.value_lengths())[:-1])
+    return np.fromiter(map(np.reshape, rows, shapes.to_pylist()), object)

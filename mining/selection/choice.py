@@ -22,14 +22,17 @@ class Selection:
 
 
 def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: SelectionSettings) -> Selection:
-    """The candidates that stand out, are local, repeat no better one and have their evidence in their boxes."""
+    """The candidates that stand out, look alike, are local, repeat no better one and have their evidence in their boxes."""
     if not pattern_count(candidates):
         return Selection({}, [])
     evidence = gather_evidence(miner, task, candidates, settings)
     merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
     order = np.lexsort((-merit, ~evidence.is_mark))  # marks first: their F1 is low by nature
     chooser = _Chooser(evidence, LocalityCheck(miner, task, evidence, settings), settings)
-    if near_misses := chooser.consider(order[evidence.f1[order] > 0].tolist()):
+    # A candidate can fire in the right images and point at anything there, because every token knows its image.
+    best_sameness = evidence.sameness.max(where=(evidence.f1 > 0) & ~chooser.is_rigid, initial=0)
+    eligible = (evidence.f1 > 0) & (evidence.sameness >= settings.least_sameness * best_sameness)
+    if near_misses := chooser.consider(order[eligible[order]].tolist()):
         chooser.consider(widen(miner, task, evidence, np.array(near_misses), settings).tolist())
 
     kept = sorted(chooser.localities, key=lambda pattern: -merit[pattern])

@@ -21,6 +21,8 @@ from mining.miners.base import Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
 from mining.settings import SelectionSettings
 
+# Which occurrences are cropped, in turn, with 0 for the best. The best ones are those that happen to be on the object.
+_QUANTILES = 0.5, 0.25, 0.75, 0
 _SMALLEST_CROP_SIDE = 64  # pixels; a CNN has no map of less
 _IMAGES_FOR_SIZE = 9
 _WINDOW_STEPS = 64  # windows are rounded, so that another seed or method may find the same crop in the cache
@@ -36,22 +38,22 @@ class LocalityCheck:
         self._crop_side = max(settings.crop_cells * round(pixels_a_cell), _SMALLEST_CROP_SIDE)
 
     def __call__(self, left_out: LeftOut) -> dict[int, float | None]:
-        """The share of each pattern's lead over the reference that is left when its best boxes are seen alone.
+        """The share of each pattern's lead over the reference that is left when its typical boxes are seen alone.
 
-        The next best box is cropped too while the result is close to the threshold. None if crops would show nothing.
+        Another box is cropped while the result is close to the threshold. None if crops would show nothing.
         """
         if not self._crops_show_something:
             return dict.fromkeys(left_out)
         patterns, threshold = np.array(list(left_out)), self._settings.least_locality
         whole, alone, locality = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
-        for rank in range(self._settings.most_crops):
+        for crops, quantile in enumerate(_QUANTILES[: self._settings.most_crops], 1):
             if unclear.any():
-                in_images, in_crops = self._leads(patterns[unclear], left_out, rank)
+                in_images, in_crops = self._leads(patterns[unclear], left_out, quantile)
                 whole[unclear] += in_images
                 alone[unclear] += in_crops
                 locality = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
-                unclear &= (abs(locality - threshold) < threshold / (rank + 1)) | (locality == 0)
+                unclear &= (abs(locality - threshold) < threshold / crops) | (locality == 0)
         return dict(zip(left_out, locality.round(3).tolist(), strict=True))
 
     @cached_property
@@ -60,10 +62,11 @@ class LocalityCheck:
         facts = self._task.own.embedder.facts(self._task.own.files[:_IMAGES_FOR_SIZE])
         return bool(np.median([(each.width or 0) * (each.height or 0) for each in facts]) >= self._crop_side**2)
 
-    def _leads(self, patterns: np.ndarray, left_out: LeftOut, rank: int) -> tuple[np.ndarray, np.ndarray]:
-        """How far each pattern's occurrence of this rank scores above the reference: in its image, and cropped."""
+    def _leads(self, patterns: np.ndarray, left_out: LeftOut, quantile: float) -> tuple[np.ndarray, np.ndarray]:
+        """How far each pattern's occurrence at this quantile scores above the reference: in its image, and cropped."""
         own, (image_baseline, crop_baseline) = self._task.own, self._baselines
-        images = np.array([self._evidence.occurrences(pattern)[0].take(rank, mode="wrap") for pattern in patterns])
+        ranked = (self._evidence.occurrences(pattern)[0] for pattern in patterns)
+        images = np.array([each[int(quantile * len(each))] for each in ranked])
         windows = np.array([self._window(i, p, left_out[p]) for i, p in zip(images, patterns, strict=True)])
         in_images = self._likeness(patterns, own.features[images]).diagonal() - image_baseline[patterns]
         in_crops = np.zeros(len(patterns))

@@ -1,6 +1,7 @@
 """Copies and groups are no evidence: with labels that mean nothing, whole runs confirm nothing."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,8 +20,8 @@ def test_mirror_images_stay_with_their_originals_and_count_once(fish, tmp_path):
     families = with_copies(fish, tmp_path, ["mirrored"])
     catalog = mining.mine(write_labels(families, tmp_path / "labels.csv", seed=0), tmp_path / "catalog")
     assert len(catalog.patterns()) == 0
-    images = {image["path"]: image for image in catalog.query("FROM images").to_pylist()}
-    pairs = [[images[str(file)] for file in family] for family in families]
+    images = {Path(catalog.runs[0].row["root"], image["path"]): image for image in catalog.query("FROM images").to_pylist()}
+    pairs = [[images[file] for file in family] for family in families]
     assert np.mean([first["split"] == second["split"] for first, second in pairs]) >= 0.95
     assert np.mean([first["counted"] and second["counted"] for first, second in pairs]) <= 0.05
     assert 0.95 * len(fish) <= len(catalog.query("FROM copies")) <= len(fish)
