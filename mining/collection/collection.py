@@ -38,7 +38,7 @@ WITH images AS (
     SELECT
         path,
         list_sort(list_distinct(list(nfc_normalize(if(uncertain, NULL, category))))) AS categories,
-        list_sort(list_distinct(list(nfc_normalize(if(uncertain, category, NULL))))) AS doubted,
+        list_sort(list_distinct(coalesce(list(nfc_normalize(category)) FILTER (uncertain), []))) AS doubted,
         min(attributes) AS attributes,
         coalesce(bool_or(list_contains($training, split)), false) AS training,
         min("group") AS "group",
@@ -73,7 +73,7 @@ SELECT
     attributes,
     usable AS own_split,
     moved_for
-FROM images LEFT JOIN moved USING (hash), own_split ORDER BY path
+FROM images LEFT JOIN moved USING (hash), own_split
 """
 
 
@@ -109,11 +109,10 @@ class Collection:
         return keypoint_table(self.root, self.images, self.read_keypoints())
 
 
-def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool, list[str]]:
+def image_table(source: str, listed: pa.Table) -> tuple[pa.Table, bool, list[str]]:
     """One row an image, with an id and a split; whether that is the source's split; and the categories that its
     training split lacks.
     """
-    listed = _row_table(rows)
     splits = listed["split"].drop_null().unique().to_pylist()
     parameters = {
         "source": unicodedata.normalize("NFC", printable(source)),
@@ -123,10 +122,12 @@ def image_table(source: str, rows: Iterable[Row]) -> tuple[pa.Table, bool, list[
     images = query_tables(_IMAGES_QUERY, parameters, listed=listed)
     untrained = sorted(pc.list_flatten(images["moved_for"]).unique().to_pylist())
     own_split = any(images["own_split"][:1].to_pylist())
-    return images.select(_IMAGE_SCHEMA.names).cast(_IMAGE_SCHEMA), own_split, untrained
+    # Sorting in the query would take twice the memory.
+    return images.select(_IMAGE_SCHEMA.names).cast(_IMAGE_SCHEMA).sort_by("path"), own_split, untrained
 
 
-def _row_table(rows: Iterable[Row]) -> pa.Table:
+def row_table(rows: Iterable[Row]) -> pa.Table:
+    """The rows as `image_table` takes them."""
     remaining = iter(rows)
     batches = []
     while chunk := list(islice(remaining, 10_000)):

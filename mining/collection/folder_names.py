@@ -89,4 +89,4 @@ def _starts_with_split(ways: Collection[list[str]]) -> bool:
     splits = set(filter(is_split_name, tops))
     has_classes = any(len(way) > 1 and way[0] in splits for way in ways)
     # A lone "train" beside "bus" and "car" is a category.
-    return (has_classes or len(splits) > 1) if splits == tops else (has_classes and len(splits) > 1)
+    return splits == tops or (has_classes and len(splits) > 1)

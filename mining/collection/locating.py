@@ -9,7 +9,7 @@ from itertools import groupby
 from urllib.parse import unquote
 
 from mining.collection import stored
-from mining.collection.files import is_image_name, stem, unpadded, without_suffix
+from mining.collection.files import IMAGE_SUFFIXES, is_image_name, stem, unpadded, without_suffix
 from mining.collection.listing import Row, is_training, split_of_file
 from mining.collection.pairing import ImagesByName
 from mining.collection.source import Source
@@ -23,6 +23,7 @@ _PLACES = (
 _SAMPLE_SIZE = 500
 _MAX_DEPTH = 32
 _IN_ARCHIVE = re.compile(r"\.t(?:ar|gz)(?:\.\w+)?/")
+_LEADING_NAME = re.compile(rf"^.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})", re.MULTILINE)
 _FIELD = re.compile(r"\.[a-z_]+$")
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]*)?/data/(?:local-files/?\?d=(?P<local>[^&]*)|(?P<upload>upload/.*))")
 _UPLOAD_PREFIX = re.compile(r"(?:^|.*/)upload/(?:\d+/)?[0-9a-f]{8}-")  # which Label Studio puts before a file's name
@@ -50,10 +51,10 @@ class Locator:
 
     def named_in(self, text: str) -> tuple[set[str], set[str]]:
         """The names of images, and those of their folders, that occur anywhere in a text."""
-        cells = set(re.split(r"[\0-\x1f,;|\"'/\\<>=?]+", folded(unquote(text))))
+        cells = set(re.split(r"[\0-\x1f,;|\"'/\\<>=?`]+", folded(unquote(text))))
         pieces = {piece for cell in cells for piece in (cell.strip(), *re.split(r"[ :\[\]{}]+", cell))}
         pieces.update(re.findall(r"(?<=[0-9a-f]{8}-).+", "\n".join(filter(is_image_name, pieces))))
-        pieces.update(re.findall(r"(?m)^.+\.\w+(?= )", "\n".join(cells)))  # a name with spaces, and then its label
+        pieces.update(_LEADING_NAME.findall("\n".join(cells)))  # with its label right after it
         return pieces & self._by_name.keys(), pieces & self._by_folder.keys()
 
     def locate(self, file: str, rows: Sequence[Row]) -> list[str]:

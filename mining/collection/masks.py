@@ -21,7 +21,7 @@ _OTHER_ANNOTATION = re.compile(
 )
 _FILLER = re.compile(r"\d+|st|nd|of|maps?|class|object|fine|coarse|colou?r|ids?|binary|pixel|png|train|val|test")
 _PHOTO = re.compile(r"images?|imgs?|jpegimages|photos?|pictures?|frames?|input|rgb|sat|raw|originals?|data")
-_IMAGES = re.compile(r"images?|imgs?|jpegimages|rgb|inputs?", re.IGNORECASE)
+_IMAGES = re.compile(r"images?|imgs?|jpegimages|rgb|inputs?|x|originals?|raw|frames|scans|sources?", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[-_. ][A-Za-z]+(?=\.\w+$)")
 _NEGATION = {"no", "non", "not", "with", "without"}
 _SAMPLE_SIZE = 5
@@ -42,7 +42,7 @@ def find_masks(pictures: Sequence[str], read: ReadFile) -> dict[str, str | None]
     photos = [path for path in pictures if path not in suspected]
     if not groups or not photos:
         return {}
-    by_name = ImagesByName(photos, _key)
+    by_name = ImagesByName(photos, shared_name)
     masks: dict[str, str | None] = {}
     photos_are_flat = _look_like_masks(photos, read)
     for (marker, _), group in groups.items():
@@ -137,8 +137,8 @@ def _marker(folder_name: str) -> str:
     return next(filter(_is_marker, ("".join(telling[-2:]), "".join(telling[-1:]))), "")
 
 
-def _key(path: str) -> str:
-    """What a photo's name and its mask's have in common: 007_mask_1, mask_007 and 007_image all give 007."""
+def shared_name(path: str) -> str:
+    """What a photo's name and its annotation's have in common: 007_mask_1, mask_007 and 007_image all give 007."""
     parts = words(re.sub("leftImg8bit$", "", stem(path)))
     end = next((index for index, word in enumerate(parts) if index and _is_marker(word)), None)
     return " ".join(word for word in parts[:end] if not (_is_marker(word) or _PHOTO.fullmatch(word)))

@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +12,14 @@ import pyarrow.compute as pc
 from upath import UPath
 
 from mining.collection import stored
-from mining.collection.collection import Collection, image_table
+from mining.collection.collection import Collection, image_table, row_table
 from mining.collection.files import printable
 from mining.collection.formats import cifar, coco, cub, cvat, folders, table, voc, yolo
 from mining.collection.left_out import left_out
 from mining.collection.listing import NONE, Box, Listing, SourceOptions, UnclearLabels
 from mining.collection.masks import mask_boxes
 from mining.collection.source import Source
+from mining.collection.spellings import commoner_spellings, respelled
 from mining.errors import InputError
 from mining.io.names import some
 from mining.io.storage import is_local
@@ -73,7 +75,8 @@ def _read(name: str, source: Source, options: SourceOptions) -> Collection:
         source = yolo.with_its_data(source)
     for format_name in formats:
         if (listing := _READERS[format_name](source, options)) is not None:
-            return _collection(name, source, listing.format or format_name, listing)
+            rows, listing = row_table(listing.rows), replace(listing, rows=())  # which frees them
+            return _collection(name, source, listing.format or format_name, listing, rows)
     if formats != FORMATS and options.format:
         raise InputError(f"Found no collection in the format {formats[0]} at {name}. Check the path and the options.")
     if formats == ("table",):
@@ -85,17 +88,22 @@ def _read(name: str, source: Source, options: SourceOptions) -> Collection:
     raise InputError(" ".join([f"Found no images in {name}.", *notes, advice]))
 
 
-def _collection(name: str, source: Source, format_name: str, listing: Listing) -> Collection:
-    images, own_split, untrained = image_table(name, listing.rows)
+def _collection(name: str, source: Source, format_name: str, listing: Listing, rows: pa.Table) -> Collection:
+    spellings = commoner_spellings(rows["category"], listing.category_ids)
+    images, own_split, untrained = image_table(name, respelled(rows, spellings))
     if not len(images):
         raise InputError(f"The source {name} was read as {format_name}, and lists no images.")
     notes = list(listing.notes)
+    if spellings:
+        changes = ", ".join(f"{old!r} as {new!r}" for old, new in spellings.items())
+        notes.append(f"Read {changes}, the commoner spelling.")
     if untrained:
         notes.append(
             f"The source's training split has no {some(untrained, 5)}, so about 60% of those images are used to fit."
         )
     if not source.named:
         notes += left_out(source, set(images["path"].to_pylist()), listing.used)
+    boxes = listing.boxes or partial(_boxes_of_masks, source, images)
     return Collection(
         source=name,
         root=printable(source.root),
@@ -103,7 +111,7 @@ def _collection(name: str, source: Source, format_name: str, listing: Listing) -
         images=images,
         category_ids=listing.category_ids,
         notes=tuple(notes),
-        read_boxes=listing.boxes or partial(_boxes_of_masks, source, images),
+        read_boxes=partial(_respelled_boxes, boxes, spellings),
         read_keypoints=listing.keypoints,
         description=_description(format_name, listing, images, own_split),
         own_split=own_split,
@@ -119,6 +127,10 @@ def _description(format_name: str, listing: Listing, images: pa.Table, own_split
         f"Read {len(images):,} images as {format_name}, with {categories}.\n"
         f"{held_out:,} are held out, {'as the source splits them' if own_split else 'chosen at random'}."
     )
+
+
+def _respelled_boxes(boxes: Callable[[], Iterable[Box]], spellings: dict[str, str]) -> Iterator[Box]:
+    return (box._replace(category=spellings[box.category]) if box.category in spellings else box for box in boxes())
 
 
 def _boxes_of_masks(source: Source, images: pa.Table) -> Iterator[Box]:

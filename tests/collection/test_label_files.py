@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pickle
 import zipfile
 
 import pytest
@@ -165,6 +166,20 @@ USED = {
     "CVAT": {
         "a.xml": lines('<image name="{name}"><tag label="{label}"/></image>', head="<annotations>") + "</annotations>"
     },
+    "Markdown": {"README.md": lines("| `{path}` | {label} |", head="# Pets\n\n| File | Label |\n|:--|--:|\n")},
+    "Datumaro": {
+        "default.json": {
+            "categories": {"label": {"labels": [{"name": "cat"}, {"name": "dog"}]}},
+            "items": [{"id": p[:-4], "annotations": [{"label_id": int(c == "dog")}]} for p, c in BY_PATH.items()],
+        }
+    },
+    "Cityscapes": sidecars("_gtFine_polygons.json", lambda label: {"objects": [{"label": label, "polygon": []}]}),
+    "names with boxes": {"m.csv": lines("{stem},{label} {n} 2 30 40", head="ImageId,PredictionString\n")},
+    "beside numbered splits": {
+        "a.csv": lines("{path},{label}", head="file,finding\n"),
+        "list_eval_partition.txt": lines("{path} {dog}"),
+    },
+    "beside the classes' scores": {"m.csv": lines("{path},{label},0.{n},0.2", head="path,label,class_0,class_1\n")},
     "the same labels twice": {"a.csv": lines("{path},{label}", head="path,label\n"), "b.json": BY_PATH},
     "predictions beside labels": {"a.json": BY_PATH, "predictions.csv": lines("{path},cat", head="path,label\n")},
 }
@@ -210,6 +225,12 @@ UNCLEAR = {
             }
         },
         "m.json",
+    ),
+    "labels joined to the names": ({"m.csv": lines("{name}_{label},{n}", head="Image_Label,Pixels\n")}, "m.csv"),
+    "a column of names for each class": ({"m.csv": "cat,dog\n" + lines("{name},scan{dog}.jpg")}, "--category-column"),
+    "a second column with one value": (
+        {"m.csv": lines("{path},{label},bird", PATIENTS[:5], "path,kind,also\n") + f"{PATIENTS[5]},cat,"},
+        "perhaps kind, also",
     ),
     "two tables": (
         {"a.json": BY_PATH, "b.json": dict.fromkeys(PATIENTS, "cat") | {PATIENTS[0]: "dog"}},
@@ -260,6 +281,7 @@ HARMLESS = {
     "a log of training": {"runs/results.csv": "epoch,loss\n0,0.5\n1,0.4", "config.yaml": "lr: 1", "bad.json": "{"},
     "about the classes": {"classes.csv": "class,label\ncat,feline\ndog,canine", "labels.txt": "cat\ndog"},
     "Ultralytics' cache": {"train.cache": lines("labels {path}", CLASSES)},
+    "examples in Markdown": {"guide.md": f"| file | label |\n|--|--|\n| {CLASSES[0]} | dog |\n| {CLASSES[1]} | cat |"},
     "backup": {"backup.zip": b"PK"},
     "exports": {
         "matrix.csv": lines('{path},a,fit,"[""x""]"', CLASSES, "path,image_id,split,categories\n"),
@@ -274,6 +296,33 @@ def test_side_files_change_nothing_in_class_folders(tree, case):
     before = read_collection(tree(*CLASSES))
     after = read_collection(tree(files=HARMLESS[case]))
     assert (after.format, after.images) == ("folders", before.images)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m.yaml": lines("{path}: {label}", CLASSES)},
+        {"m.pkl": pickle.dumps(dict(zip(CLASSES, LABELS, strict=True)))},
+        {path[:-4] + ".txt": f"red collar, day, lawn, tag {n}" for n, path in enumerate(CLASSES)},
+    ],
+    ids=["YAML", "pickle", "tags"],
+)
+def test_what_may_be_labels_stops_the_reading_of_class_folders(tree, files):
+    with pytest.raises(InputError, match="--format folders"):
+        read_collection(tree(*CLASSES, files=files))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m.csv": "file,label,label_2\na.jpg,cat,bird\nb.jpg,dog,"},
+        {"m.csv": "file,label,secondary_label\na.jpg,cat,bird\nb.jpg,dog,"},
+        {"a.txt": "cat, bird", "b.txt": "dog"},
+        {"m.csv": "file,labels\na.jpg,cat|bird\nb.jpg,dog", "boxes.csv": "file,label,x\na.jpg,cat,1"},
+    ],
+)
+def test_a_second_label_is_kept(tree, column, files):
+    assert column(read_collection(tree("a.jpg", "b.jpg", files=files))) == {"a.jpg": ["bird", "cat"], "b.jpg": ["dog"]}
 
 
 def test_labels_that_contradict_class_folders_in_part_need_a_choice(tree):

@@ -218,3 +218,43 @@ def test_what_is_left_out_is_counted_and_named(tree):
     files = dict.fromkeys(["cat/a.mp4", "cat/b.MOV", "dog/c.pdf", "README.md"], "x")
     videos, others = read_collection(tree("cat/1.jpg", "dog/1.jpg", files=files)).notes
     assert "2 video(s): cat/a.mp4, cat/b.MOV" in videos and "1 other file(s) (.pdf): dog/c.pdf" in others
+
+
+def test_one_folder_beside_one_of_masks_is_no_category(tree, column):
+    files = {f"{folder}/{n}.png": data for folder, data in (("X", PHOTO), ("y", mask())) for n in range(2)}
+    assert column(read_collection(tree(files=files))) == {"X/0.png": [], "X/1.png": []}
+
+
+@pytest.mark.parametrize("template", ["a{0}f/image.jpg", "patient_{1}/{0}.jpg", "batch{1}/{0}.jpg"])
+def test_folders_of_samples_need_a_choice(tree, column, template):
+    root = tree(*(template.format(n, n % 2) for n in range(6)))
+    with pytest.raises(InputError, match="--category-level none"):
+        read_collection(root)
+    assert not any(column(read_collection(root, SourceOptions(category_level="none"))).values())
+    assert all(column(read_collection(root, SourceOptions(category_level="1"))).values())
+
+
+def test_two_levels_that_may_each_be_the_categories_need_a_choice(tree):
+    with pytest.raises(InputError, match="--category-level 2"):
+        read_collection(tree("colour/cat/1.jpg", "colour/dog/1.jpg", "grey/cat/1.jpg", "grey/dog/1.jpg"))
+
+
+@pytest.mark.parametrize(("template", "categories"), [("{}_{}.png", {}), ("s{}/{}.png", {"s1": 2, "s2": 2})])
+def test_tiles_and_counts_are_no_categories_in_file_names(tree, template, categories):
+    root = tree(*(template.format(first, second) for first in (1, 2) for second in (1, 2)))
+    assert inspect_collection(read_collection(root)).categories == categories
+
+
+def test_every_joining_of_spellings_is_said(tree):
+    names = ["ok", *(f"class {letter}" for letter in "abcdef")]
+    paths = [f"train/{name}/{n}.jpg" for name in [*names, "a"] for n in range(2)]
+    collection = read_collection(tree(*paths, *(f"test/{name.upper()}/1.jpg" for name in [*names, "a"])))
+    assert inspect_collection(collection).categories == {**dict.fromkeys(names, 3), "a": 2, "A": 1}
+    assert all(f"{name.upper()!r} as {name!r}" in collection.notes[0] for name in names)
+
+
+def test_boxes_take_the_commoner_spelling(tree):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    names = {"1": "cat", "2": "cat", "3": "Cat"}
+    files = {f"{n}.xml": f"<annotation><object><name>{c}</name>{box}</object></annotation>" for n, c in names.items()}
+    assert read_collection(tree("1.jpg", "2.jpg", "3.jpg", files=files)).boxes()["category"].to_pylist() == ["cat"] * 3

@@ -16,6 +16,7 @@ FEW = 0.25  # a share of the images
 
 _LABEL_FILE = re.compile(r"label|anno|ground.?truth|diagnos", re.IGNORECASE)
 _CLOSED_TABLE = re.compile(r"\.(?:[ct]sv\.\w+|feather|numbers|dta|sav|rds)$", re.IGNORECASE)
+_STRUCTURED = (".yaml", ".yml", ".toml", ".xml", ".pkl", ".pickle", ".sqlite", ".sqlite3", ".db", ".mat", ".npy")
 _ADVICE = f"Give the labels as a table of path and category, or {IGNORE_IT}."
 
 
@@ -72,4 +73,4 @@ class Doubts:
                 return not mention.label_words <= set(map(plain, table.header))
             return bool(mention.label_words) and len(table.header) > 1 and not self.has_class_folders
         is_only_hope = not self.has_class_folders and mention.images >= FEW * len(self.source.images)
-        return bool(mention.label_words or mention.error or is_only_hope)
+        return bool(mention.label_words or mention.error or is_only_hope or suffix(mention.file) in _STRUCTURED)

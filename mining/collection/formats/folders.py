@@ -5,14 +5,15 @@ import re
 from collections.abc import Sequence
 
 from mining.collection.decoding import PREFIX_BYTES, parser_for
-from mining.collection.files import is_image_name
+from mining.collection.files import is_image_name, words
 from mining.collection.folder_names import levels_of
-from mining.collection.formats.hints import check_depth, check_names
+from mining.collection.formats.hints import check_depth, check_names, check_samples
 from mining.collection.listing import NONE, Listing, Row, SourceOptions
 from mining.collection.source import Source
 from mining.errors import InputError
 
-_ALL_THE_IMAGES = re.compile(r"photos|pictures|pics|frames|files|data|jpe?g|png|raw|all|image|input", re.IGNORECASE)
+_ALL_THE_IMAGES = re.compile(r"photos|pictures|pics|frames|files|data|jpe?g|png|raw|all|images?|imgs?|inputs?|x")
+_UNLABELLED = re.compile(r"^unlabell?ed$", re.IGNORECASE)
 _LEVELS = re.compile(r"(?P<first>[1-9]\d*)(?:(?P<dash>-)(?P<last>[1-9]\d*)?)?")
 
 
@@ -26,8 +27,10 @@ def read(source: Source, options: SourceOptions) -> Listing | None:
     level = f"the folders at level {options.category_level}" if options.category_level else "the folders"
     notes: tuple[str, ...] = ()
     if not (options.format or options.category_level):
-        notes = tuple(check_depth(source, rows))
-        check_names(source, rows)
+        if _is_opposite_masks({row.category for row in rows}, source):
+            rows = [row._replace(category=None) for row in rows]
+        notes = (*check_depth(source, rows), *check_names(source, rows))
+        check_samples(source, rows)
     return Listing(rows, level, used=frozenset(), notes=notes)
 
 
@@ -38,13 +41,22 @@ def labelled(paths: Sequence[str], options: SourceOptions) -> list[Row]:
         names = _categories_in_names(paths, options.category_pattern)
         return [Row(path, name, ways[posixpath.dirname(path)].split) for path, name in zip(paths, names, strict=True)]
     levels = _levels(options.category_level or "1")
-    labels = {folder: ("/".join(names[levels]) or None, split) for folder, (names, split) in ways.items()}
+    labels = {
+        folder: (_UNLABELLED.sub("", "/".join(names[levels])) or None, split) for folder, (names, split) in ways.items()
+    }
     if options.category_level not in (None, NONE) and not any(category for category, _ in labels.values()):
         raise InputError(f"No image has a folder at --category-level {options.category_level}, as {paths[0]} shows.")
     only, *others = {category for category, _ in labels.values() if category} or {""}
-    if not (others or options.format or options.category_level) and _ALL_THE_IMAGES.fullmatch(only):
+    if not (others or options.format or options.category_level) and any(map(_ALL_THE_IMAGES.fullmatch, words(only))):
         labels = {folder: (None, split) for folder, (_, split) in labels.items()}
     return [Row(path, *labels[posixpath.dirname(path)]) for path in paths]
+
+
+def _is_opposite_masks(categories: set[str | None], source: Source) -> bool:
+    """One folder of photos beside one of masks names no category, whatever it is called."""
+    if len(categories) > 1 or source.named or not source.masks:
+        return False
+    return all(categories.isdisjoint(mask.split("/")) for mask in source.masks)
 
 
 def _is_image(source: Source, path: str) -> bool:

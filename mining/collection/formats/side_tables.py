@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from mining.collection.files import is_image_name, stem, suffix, unpadded
+from mining.collection.files import is_image_name, stem, suffix, unpadded, words
 from mining.collection.folder_names import look_like_categories
 from mining.collection.formats import folders
 from mining.collection.formats.doubts import FEW, Doubts
@@ -94,6 +94,8 @@ class SideTables:
 
     def _rank(self, reader: TableReader) -> int:
         """Of two tables about the same images, the one with the lower rank is read."""
+        if not reader.whole.has_header and {"split", "partition", "folds"} & set(words(stem(reader.whole.file))):
+            return 3  # Its numbers may stand for splits.
         return 2 if reader.columns.is_inferred else 0 if is_in_plain_sight(reader.whole) else 1
 
     def _chosen(self, readers: list[TableReader]) -> Listing | None:

@@ -42,6 +42,8 @@ _NOT_LABEL_KEYS = {"text", "fromid", "rating", "number", "datetime"}  # Label St
 _R_VECTOR = re.compile(r'^c\((".*")\)$')
 _PAIR = re.compile(r"(?:^|[;|,])\s*([^:=;|,\"'{\[]+)[:=]\s*(-?1|0)(?=[;|,]|$)")  # cat:1;dog:0
 _NUMBER = re.compile(r"[-+]?\d(?:[.,]0+)?(?:e[-+]?\d+)?")
+_NAMED_BOX = re.compile(r"([^\W\d]\S*)(?: +[\d.]+){4}(?: +|$)")  # cat 10 20 80 90
+MOST_WORDS = 3  # of a label, where more would be a caption
 _QUOTED = re.compile(r"'([^']*)'")
 
 
@@ -60,6 +62,8 @@ def parsed(cell: Any) -> Any:
     text = _R_VECTOR.sub(r"[\1]", cell.strip())
     if text.count(":") + text.count("=") > 1 and not _PAIR.sub("", text):
         return dict(_PAIR.findall(text))
+    if _NAMED_BOX.match(text) and not _NAMED_BOX.sub("", text):
+        return _NAMED_BOX.findall(text)
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return cell
     inner = text[1:-1]
@@ -76,6 +80,13 @@ def parsed(cell: Any) -> Any:
             return cell if text[0] == "(" or "*" in text else yaml.load(text, yaml.BaseLoader)  # * is YAML's alias
         except yaml.YAMLError:
             return cell
+
+
+def short_names(text: str) -> list[str]:
+    """The tags in "cat, red collar", or the one label in a text. None in a sentence, or in a list of numbers."""
+    names = [name.strip() for name in re.split(r"[,;|\n]", text) if name.strip()]
+    is_prose = text.endswith(".") or any(len(name.split()) > MOST_WORDS for name in names)
+    return [] if is_prose or (len(names) > MOST_WORDS and not any(map(str.isalpha, text))) else names
 
 
 def labels_in(value: Any) -> Iterator[tuple[str, Mark]]:
@@ -152,8 +163,14 @@ def find_separator(cells: Collection[str], is_plural: bool) -> tuple[str | None,
         if separator == ",":
             if share_known >= 0.5 or recombined or (recur and (is_plural or not any(", " in cell for cell in cells))):
                 return separator, True
-        elif share_known == 1 or all(map(str.isdigit, vocabulary)):
+        elif share_known == 1 or (recombined and is_plural) or all(map(str.isdigit, vocabulary)):
             return separator, True
-        elif share_known >= 0.5 or recombined or (recur and is_plural and any("_" in part for part in vocabulary)):
+        elif share_known >= 0.5 or recombined or (recur and is_plural and _look_like_tags(several, alone)):
             return separator, False
     return None, True
+
+
+def _look_like_tags(several: list[list[str]], alone: set[str]) -> bool:
+    """Whether words are joined by underscores, or at least half of the cells hold a word that is also a label."""
+    has_underscores = any("_" in word for word in alone.union(*several))
+    return has_underscores or 2 * sum(not alone.isdisjoint(parts) for parts in several) >= len(several)

@@ -1,7 +1,7 @@
 """Which column of a table holds the paths, the categories, the split and the group."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from PIL import ExifTags
 from mining.collection.files import is_image_name, words
 from mining.collection.listing import NONE, SourceOptions, is_split_name, is_split_value
 from mining.collection.locating import Locator
-from mining.collection.tables.cells import PRESENCE_NAMES, Mark, mark_of, parsed
+from mining.collection.tables.cells import PRESENCE_NAMES, Mark, mark_of, parsed, short_names
 from mining.collection.tables.table import Table, plain, text_of
 
 # Usual names, in order of preference, as `plain` gives them.
@@ -30,8 +30,19 @@ _USUAL_NAMES = {
     "group": ("group", "groupid"),
 }
 _VAGUE_PATH_NAMES = ("image", "img", "photo", "imageid", "name", "id")
-_LIKELY_CATEGORY = re.compile(r"labels?|class(es)?|categor(y|ies)|cls|choices?|diagnosis|dx|findings?|classification")
-_RECORD_NAMES = ("annotations", "objects", "groundtruth", "detections", "regions", "regionattributes")
+_LIKELY_CATEGORY = re.compile(
+    r"labels?|[ck]lass?(es?)?|[ck]at[eé]gor(y|[ií][ae]s?)|cls|choices?|diagnosis|dx|findings?|classification"
+)
+_ORDINAL = re.compile(r"^(?:secondary|second|extra|additional|other)|\d+$")
+_RECORD_NAMES = (
+    "annotations",
+    "objects",
+    "groundtruth",
+    "detections",
+    "regions",
+    "regionattributes",
+    "predictionstring",
+)
 # Words in the names of columns that describe the file, and of those that describe the circumstances.
 _ABOUT_THE_FILE = re.compile(
     r"index|idx|unnamed|width|height|size|bytes|channels|depth|mode|format|ext|extension|suffix|mime|md|sha|hash"
@@ -57,7 +68,7 @@ class Columns:
     split: int | None = None
     group: int | None = None
     presence: int | None = None  # says in each row whether the image shows the row's category
-    indicators: list[int] = field(default_factory=list)  # one for each category, holding marks
+    indicators: list[int] = field(default_factory=list)  # one for each category, holding marks; or each a label
     is_inferred: bool = False  # The categories' columns were neither chosen nor have a usual name.
     possible: list[int] = field(default_factory=list)  # Others that may hold categories, if none was found.
     unlikely: list[int] = field(default_factory=list)  # and those that hardly do: a patient, an age, a measurement
@@ -102,8 +113,14 @@ def find_columns(locator: Locator, table: Table, options: SourceOptions) -> Colu
     if columns.category is None and options.category_column not in (None, NONE):
         wanted, names = list(map(plain, str(options.category_column).split(","))), list(map(plain, table.header))
         columns.indicators = list(map(names.index, wanted)) if set(wanted) <= set(names) else []
-    elif columns.category is None and options.category_column is None:
-        _infer_categories(table, columns)
+    elif options.category_column is None and len(series := _numbered_label_columns(table, columns.category)) > 1:
+        columns.category = None
+        if all(map(text_of, table.columns[series[-1]])):  # Without blanks, they may be levels or annotators.
+            columns.possible = series
+        else:
+            columns.indicators = series
+    elif options.category_column is None and columns.category is None:
+        _infer_categories(locator, table, columns)
     if columns.category is not None and columns.path is not None:
         columns.presence = _presence_column(table, columns)
     return columns
@@ -117,8 +134,11 @@ def is_exif_dump(table: Table) -> bool:
 
 def _sample(table: Table, number: int) -> list[str]:
     """Cells that are not blank, from all over the column."""
-    cells = table.columns[number][:: 1 + len(table) // _SAMPLE_SIZE]
-    return [text for cell in cells if (text := text_of(cell))]
+    return [text for cell in _spread(table, number) if (text := text_of(cell))]
+
+
+def _spread(table: Table, number: int) -> list[Any]:
+    return table.columns[number][:: 1 + len(table) // _SAMPLE_SIZE]
 
 
 def _path_column(locator: Locator, table: Table, columns: Columns) -> int | None:
@@ -141,7 +161,17 @@ def _path_column(locator: Locator, table: Table, columns: Columns) -> int | None
     return best if best is not None and merits[best][0] else columns.path
 
 
-def _infer_categories(table: Table, columns: Columns) -> None:
+def _numbered_label_columns(table: Table, category: int | None) -> list[int]:
+    """Columns such as label, label_2 and extra_label that hold names, and not marks. `category` must be among them."""
+    series = defaultdict(list)
+    for number, title in enumerate(table.header):
+        name = _ORDINAL.sub("", plain(title))
+        if name in CATEGORY_NAMES and table.header.count(title) == 1 and not all(map(mark_of, _sample(table, number))):
+            series[name].append(number)
+    return max((numbers for numbers in series.values() if category in (None, *numbers)), key=len, default=[])
+
+
+def _infer_categories(locator: Locator, table: Table, columns: Columns) -> None:
     columns.is_inferred = True
     titles = {n: " ".join(words(title)) for n, title in enumerate(table.header) if n not in columns.with_roles}
     titles = {number: title for number, title in titles.items() if not _holds_only_splits(table, number)}
@@ -172,10 +202,14 @@ def _infer_categories(table: Table, columns: Columns) -> None:
             continue
         elif title and _LIKELY_CATEGORY.fullmatch(title[-1]) and not re.match(r"n(um)?\b", titles[number]):
             likely.append(number)
-        elif _may_be_labels(sample):
+        elif _may_be_labels(sample, has_blanks=not all(map(text_of, _spread(table, number)))):
             is_circumstance = any(map(_ABOUT_CIRCUMSTANCES.fullmatch, title)) or names[number] in _EXIF_NAMES
             (columns.unlikely if is_circumstance or number in box else columns.possible).append(number)
-        elif not table.is_located and _are_numbers(sample) and "id" not in title:
+        elif (
+            not table.is_located
+            and "id" not in title
+            and (_are_numbers(sample) or all(map(locator.names_image, sample)))
+        ):
             columns.unlikely.append(number)
     if "cls" in (names[number] for number in likely):  # WebDataset's own
         likely = [number for number in likely if names[number] == "cls"]
@@ -202,10 +236,14 @@ def _first(cells: list[Any]) -> Any:
     return next((cell for cell in cells if cell not in (None, "")), None)
 
 
-def _may_be_labels(sample: list[str]) -> bool:
-    """Labels repeat, unlike captions and checksums, and are not measurements."""
+def _may_be_labels(sample: list[str], has_blanks: bool) -> bool:
+    """Labels repeat, unlike captions and checksums, and are neither measurements nor pictures."""
+    if all(map(is_image_name, sample)):
+        return False
+    if all(map(short_names, sample)) and not _are_numbers(sample):  # Tags repeat, though their combinations may not.
+        sample = [name for text in sample for name in short_names(text)]
     distinct = set(sample)
-    if len(sample) > 3 and (len(distinct) == 1 or len(distinct) > 0.8 * len(sample)):
+    if len(sample) > 3 and ((len(distinct) == 1 and not has_blanks) or len(distinct) > 0.8 * len(sample)):
         return False
     if all(re.fullmatch(r"-?\d+(\.0+)?", text) for text in distinct):
         return min(map(float, distinct)) < 100 or len(sample) > 20 * len(distinct)

@@ -1,7 +1,6 @@
 """Several tables as one listing."""
 
-import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
 
@@ -44,40 +43,28 @@ def is_in_plain_sight(table: Table) -> bool:
 
 def listing_of(readers: list[TableReader], rows: list[Row], used: set[str] | None = None) -> Listing:
     tables = [table for reader in readers for table in reader.tables]
-    respelled = _rarer_spellings(Counter(row.category for row in rows if row.category))
-    if respelled:
-        rows = [row._replace(category=respelled.get(row.category or "", row.category)) for row in rows]
-    changes = some((f"{old!r} as {new!r}" for old, new in respelled.items()), 5)
     return Listing(
         rows,
         some((reader.origin() for reader in readers), 2),
         category_ids={name: key for reader in readers for name, key in reader.category_ids().items()},
         used=frozenset({*(table.file.partition(":")[0] for table in tables), *(used or ())}),
-        notes=(f"Read {changes}, the commoner spelling.",) if respelled else (),
     )
 
 
-def _rarer_spellings(counts: Counter[str]) -> dict[str, str]:
-    """CAT and Cat, each with cat if that is commoner. Short names such as a and A may well be two categories."""
-    usual: dict[str, str] = {}
-    for name, _ in counts.most_common():
-        usual.setdefault(_key(name), name)
-    return {name: usual[_key(name)] for name in counts if len(name) > 2 and name != usual[_key(name)]}
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
-
-
 def merged(source: Source, parts: list[dict[str, list[Row]]]) -> list[Row]:
-    """The rows of several files, which must agree on any image that more than one of them labels."""
+    """The rows of several files, which must agree on any image that more than one of them labels.
+
+    A table of fewer images, such as one of boxes, may give only some of an image's labels.
+    """
     by_file = {file: rows for part in parts for file, rows in part.items()}
     first: dict[str, tuple[str, set[str]]] = {}
     one_for_each_split = len(set(map(split_of_file, by_file)) - {None}) == len(by_file)
-    for file, rows in by_file.items() if len(by_file) > 1 and not one_for_each_split else ():
-        for path, labels in categories_by_path(rows).items():
+    compared = by_file if len(by_file) > 1 and not one_for_each_split else {}
+    sizes = {file: len({row.path for row in rows}) for file, rows in compared.items()}
+    for file in sorted(sizes, key=lambda file: -sizes[file]):
+        for path, labels in categories_by_path(by_file[file]).items():
             other, known = first.setdefault(path, (file, labels))
-            if known != labels:
+            if known != labels and not (labels and labels < known and sizes[file] < sizes[other]):
                 raise UnclearLabels(
                     f"{source.root} holds several tables that disagree on {path}: {other} and {file}. "
                     "Give the one to read as the source, or give --format folders to ignore them."

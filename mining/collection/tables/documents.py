@@ -96,10 +96,20 @@ def _records(node: Any, names_image: Callable[[Any], bool], title: str = "", dep
             elif list(record) == ["1", "2"] and plain(key) in CATEGORY_NAMES:
                 record = {"path": record["1"], "label": record["2"]}
             records.append(record)
-    if isinstance(names := node.get("classes"), list):  # FiftyOne
-        feature = {"names": names, "label": {"names": names}}
-        records = [record | {"label": with_class_names(record.get("label"), feature)} for record in records]
+    if names := _class_names(node):
+        feature = {"names": names, "label": {"names": names}, "label_id": {"names": names}}
+        records = [with_class_names(record, {"label": feature, "annotations": feature}) for record in records]
     return records
+
+
+def _class_names(document: Record) -> list[Any]:
+    """The names that the class numbers in a document stand for."""
+    match document:
+        case {"classes": list(names)}:  # FiftyOne
+            return names
+        case {"categories": {"label": {"labels": list(labels)}}}:  # Datumaro
+            return [label.get("name") if isinstance(label, dict) else label for label in labels]
+    return []
 
 
 def _record(item: Any) -> Record:

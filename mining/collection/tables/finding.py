@@ -13,7 +13,7 @@ from mining.collection.source import Source
 from mining.collection.tables.cells import Mark, mark_of
 from mining.collection.tables.columns import by_name
 from mining.collection.tables.documents import read_json, read_json_lines
-from mining.collection.tables.grids import read_delimited, without_totals
+from mining.collection.tables.grids import markdown_rows, read_delimited, without_totals
 from mining.collection.tables.parquet import read_parquet
 from mining.collection.tables.sidecars import Sidecars, find_sidecars
 from mining.collection.tables.table import Table, plain
@@ -22,7 +22,7 @@ from mining.errors import InputError, Outage
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson", ".manifest")
 _BINARY_SUFFIXES = (".parquet", *WORKBOOK_SUFFIXES)
-_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", *_LINES_SUFFIXES)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".md", ".json", *_LINES_SUFFIXES)
 SUFFIXES = (*_TEXT_SUFFIXES, *(f"{ending}.gz" for ending in _TEXT_SUFFIXES), *_BINARY_SUFFIXES)
 _SEARCHED_BYTES = 2**20
 _MISSES_IN_A_ROW = 100
@@ -87,7 +87,9 @@ def find_tables(locator: Locator, options: SourceOptions) -> Found:
     found = Found(find_sidecars(locator, options))
     misses: Counter[tuple[str, int]] = Counter()
     for file in locator.source.files:
-        if is_image_name(file) or file in found.sidecars.files or is_other_media(file) or is_paperwork(file):
+        if is_image_name(file) or file in found.sidecars.files or is_other_media(file):
+            continue
+        if is_paperwork(file) and not _tabulates_the_images(locator, file):
             continue
         # Thousands of files of one kind that have nothing to do with the images are not all fetched.
         kind = suffix(file), file.count("/")
@@ -98,6 +100,14 @@ def find_tables(locator: Locator, options: SourceOptions) -> Found:
             found.mentions[file] = mention
         misses[kind] = 0 if mention and (mention.images or mention.tables) else misses[kind] + 1
     return found
+
+
+def _tabulates_the_images(locator: Locator, file: str) -> bool:
+    """Whether it is Markdown with a table of most images. One of a few images only gives examples."""
+    if suffix(file) != ".md" or not (rows := markdown_rows(locator.source.read_text(file, _SEARCHED_BYTES))):
+        return False
+    named = sum(not name.isdigit() for name in locator.named_in(rows)[0])
+    return 2 * named > len(locator.source.images) or (named > 0 and len(rows) > _SEARCHED_BYTES // 2)
 
 
 def _examine(locator: Locator, file: str, options: SourceOptions) -> Mention | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from mining.collection.files import IMAGE_SUFFIXES, is_image_name
+from mining.collection.files import IMAGE_SUFFIXES, is_image_name, suffix
 from mining.collection.locating import Locator
 from mining.collection.tables.table import Table, from_rows, numbered
 from mining.io.names import folded
@@ -21,8 +21,10 @@ HeaderScore = Callable[[Sequence[str]], int]  # how many columns of a row have a
 
 
 def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
-    """CSV and its relatives, and lists separated by spaces."""
+    """CSV and its relatives, lists separated by spaces, and Markdown's tables."""
     text = locator.source.read_text(file)
+    if suffix(file) == ".md":
+        text = markdown_rows(text)
     lines = list(islice(_lines(text), MAX_TITLE_ROWS))
     tops = {
         separator: [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
@@ -40,6 +42,12 @@ def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
         return from_rows(file, header, padded(reader, header, separator))
     except csv.Error as error:
         raise locator.source.error(file, f"line {start + reader.line_num} cannot be read: {error}.") from error
+
+
+def markdown_rows(text: str) -> str:
+    """The rows of a document's tables, with bars only between the cells."""
+    rows = (line.strip() for line in text.replace("`", "").splitlines() if "|" in line and line.strip("|:- \t"))
+    return "".join(row.removeprefix("|").removesuffix("|").strip() + "\n" for row in rows)
 
 
 def without_totals(table: Table) -> Table:

@@ -98,7 +98,7 @@ class TableReader:
         return repeat(None, len(self.whole)) if number is None else map(text_of, self.whole.columns[number])
 
     def _labels(self) -> Iterator[Labels]:
-        if self.options.category_column and self.columns.indicators and self._hold_names(self.columns.indicators):
+        if not self.columns.is_inferred and self.columns.indicators and self._hold_names(self.columns.indicators):
             columns = [self._texts(number) for number in self.columns.indicators]
             return (list(labels_in(list(row))) for row in zip(*columns, strict=True))
         if self.columns.indicators:

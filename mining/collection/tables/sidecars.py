@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from mining.collection.files import is_image_name
 from mining.collection.listing import SourceOptions, split_of_file
 from mining.collection.locating import Locator, sidecars
+from mining.collection.masks import shared_name
+from mining.collection.pairing import ImagesByName
 from mining.collection.source import Source
+from mining.collection.tables.cells import MOST_WORDS, short_names
 from mining.collection.tables.columns import by_name, find_columns
 from mining.collection.tables.documents import flat, parse_json
 from mining.collection.tables.table import Table, from_records
@@ -17,7 +20,6 @@ _ONE_LABEL = (".cls", ".label", ".class")
 _READ = (*_ONE_LABEL, ".json", ".txt")
 _ONLY_NOTICED = (".xml", ".yaml", ".yml", ".csv", ".tsv", ".mat", ".ann")
 _SAMPLE_SIZE = 20
-_MOST_WORDS = 3  # of a label, where more would be a caption
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:e[-+]?\d+)?", re.IGNORECASE)
 _SIGN_OF_LABELS = re.compile(r"""(?:label|categor|class|annotat|object)\w*["']?[ ]*[:=>,;/\r\n]""", re.IGNORECASE)
 
@@ -34,7 +36,7 @@ class Sidecars:
 def find_sidecars(locator: Locator, options: SourceOptions) -> Sidecars:
     source, found, with_labels = locator.source, Sidecars(), {}
     for ending in (*_READ, *_ONLY_NOTICED):
-        if not (files := sidecars(source, ending)):
+        if not (files := sidecars(source, ending) or _named_as_annotations(source, ending)):
             continue
         sample = {image: files[image] for image in list(files)[:: 1 + len(files) // _SAMPLE_SIZE]}
         if ending in _READ:  # A table may share its name with one image by chance, and must still be found.
@@ -47,6 +49,16 @@ def find_sidecars(locator: Locator, options: SourceOptions) -> Sidecars:
         records = [dict(_fields(source, image, with_labels)) for image in source.images]
         found.table = from_records(f"the {' and '.join(with_labels)} files named after the images", records, True)
     return found
+
+
+def _named_as_annotations(source: Source, ending: str) -> ByImage:
+    """Files such as 1_labels.json and gt_1.txt, if most images have one."""
+    names = source.candidates(ending)
+    if 2 * len(names) <= max(len(source.images), 2):
+        return {}
+    images = ImagesByName(source.images, shared_name)
+    files = {image: name for name in names if (image := images.nearest(name))}
+    return files if 2 * len(files) > len(source.images) else {}
 
 
 def _hold_labels(locator: Locator, ending: str, sample: ByImage, options: SourceOptions) -> bool:
@@ -88,15 +100,15 @@ def _fields(source: Source, image: str, by_ending: dict[str, ByImage]) -> Iterat
             yield ending[1:], text
         elif names := list(_names_of_boxes(text)):
             yield "labels", names
-        elif len(_cells(text)) <= _MOST_WORDS and not text.endswith("."):
-            yield "txt", text
+        elif tags := short_names(text):
+            yield "txt", tags if len(tags) > 1 else text
 
 
 def _names_of_boxes(text: str) -> Iterator[str]:
     """From the lines that hold a name and at least four numbers, as KITTI's and DOTA's do."""
     for cells in map(_cells, text.splitlines()):
         name = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
-        if 0 < len(name) <= _MOST_WORDS and len(cells) - len(name) >= 4 and ":" not in "".join(name):
+        if 0 < len(name) <= MOST_WORDS and len(cells) - len(name) >= 4 and ":" not in "".join(name):
             yield " ".join(name)
 
 
