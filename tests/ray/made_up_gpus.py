@@ -26,13 +26,13 @@ class _LoaderOnFakeGpu(train_team._Loader):
         super().__init__(*arguments)
 
 
-def train_on_fake_gpu(*arguments):
+def train_on_fake_gpu(work, device, messages):
     """For `run_worker`. The team talks through Gloo, since NCCL needs a real GPU."""
     fake_gpu()
     start = train_team.distributed.init_process_group
     train_team.distributed.init_process_group = lambda backend, **options: start("gloo", **options)
     train_team._Loader = _LoaderOnFakeGpu
-    train_team.run_worker(*arguments)
+    train_team.run_worker(work, device, messages)
 
 
 @cache

@@ -1,7 +1,7 @@
 """A cluster of CPU nodes and nodes with a made-up GPU."""
 
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -60,22 +60,23 @@ def test_a_worker_that_cannot_use_its_gpu_fails_clearly(on_ray, add_gpu_node, ti
 def test_gpus_are_asked_of_the_autoscaler_and_cpu_nodes_feed_them(on_ray, ray_driver, add_gpu_node, fake_gpus):
     from ray.autoscaler.v2.sdk import get_cluster_status
 
-    def autoscale():
-        """As Ray's own, it reads which resources are waited for."""
-        for _ in range(300):
-            demands = get_cluster_status(ray_driver.address).resource_demands.ray_task_actor_demand
-            if any("GPU" in each.bundle for demand in demands for each in demand.bundles_by_count):
-                return added.append(add_gpu_node())
-            time.sleep(0.2)
+    def gpu_is_waited_for():
+        """As Ray's autoscaler reads it."""
+        demands = get_cluster_status(ray_driver.address).resource_demands.ray_task_actor_demand
+        return any("GPU" in each.bundle for demand in demands for each in demand.bundles_by_count)
 
-    added = []
-    threading.Thread(target=autoscale, daemon=True).start()
-    found = Runner(on_ray, device="cuda").map_shards("work", sign("decoded"), sign("embedded"), shards(30))
-    rows = pa.concat_tables(found).to_pylist()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(
+            Runner(on_ray, device="cuda").map_shards, "work", sign("decoded"), sign("embedded"), shards(30)
+        )
+        while not (job.done() or gpu_is_waited_for()):
+            time.sleep(0.2)
+        added = add_gpu_node()
+        rows = pa.concat_tables(job.result()).to_pylist()
     assert [row["number"] for row in rows] == [number // 3 for number in range(90)]
-    assert {tuple(row["embedded"].values()) for row in rows} == {(added[0].node_id, True, "cuda:0")}
+    assert {tuple(row["embedded"].values()) for row in rows} == {(added.node_id, True, "cuda:0")}
     assert {(row["decoded"]["actor"], row["decoded"]["device"]) for row in rows} == {(False, "cpu")}
-    assert {row["decoded"]["node"] for row in rows} - {added[0].node_id}
+    assert {row["decoded"]["node"] for row in rows} - {added.node_id}
 
 
 def test_a_stage_outlives_a_gpu_node_and_ends_with_the_last(on_ray, ray_driver, add_gpu_node, fake_gpus, monkeypatch):
