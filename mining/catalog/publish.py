@@ -23,10 +23,14 @@ def check_destination(catalog: UPath) -> None:
     unreadable: tuple[type[Exception], ...] = (*storage_errors(), ImportError)
     if is_local(catalog):
         local_path(catalog.path)  # refuses a loop of links, and a path that leads through a file
-    try:
+
+    def listed() -> list[str]:
         if catalog.is_file():
             raise InputError(f"{catalog} is a file. --out must be a new or empty folder, or a catalog.")
-        names = [entry.name for entry in catalog.iterdir()] if catalog.is_dir() else []
+        return [entry.name for entry in catalog.iterdir()] if catalog.is_dir() else []
+
+    try:
+        names = with_retries(listed, str(catalog))
     except unreadable as error:
         raise InputError(f"Cannot read {catalog}: {error}") from error
     foreign = [name for name in names if not name.startswith(".")]
