@@ -146,7 +146,7 @@ class Comparison:
             else:
                 scores = [best_f1(each, method) for each in (found, expected)]
                 texts = (f"{number} patterns, best F1 {f1:.2f}" for number, f1 in zip(counts, scores, strict=True))
-                yield Row(method, *texts, scores[0] >= scores[1] - F1_TOLERANCE)
+                yield Row(method, *texts, scores[0] >= scores[1] - F1_TOLERANCE and 2 * counts[0] >= counts[1] > 0)
         yield Row("seconds to embed, fit and scan", *map(_stage_seconds, (found, expected)))
 
     def match(self, **where: Any) -> Iterator[Row]:
@@ -299,6 +299,7 @@ def main() -> int:
     (timer := threading.Timer(TIME_LIMIT, _thread.interrupt_main)).daemon = True
     timer.start()
     started, device, verdicts = time.monotonic(), find_devices(arguments.device)[0], []
+    kind = device.name.partition(":")[0]  # and not "auto", under which a Ray that sees no GPU would pass
     print(f"{hardware_name(device)}, {cpu_count()} cores, torch {torch.__version__}")
     if not device.is_gpu:
         print("There is no GPU here. This is a small run on the CPU, which says nothing about GPUs.")
@@ -309,7 +310,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            rows = all_rows(Jobs(Path(scratch), ON_GPU if device.is_gpu else ON_CPU), arguments.device, engines)
+            rows = all_rows(Jobs(Path(scratch), ON_GPU if device.is_gpu else ON_CPU), kind, engines)
             print_rows(["Check", "Here", "On the CPU, or the target", ""], map(cells, rows))
         except KeyboardInterrupt:
             verdicts.append(False)
