@@ -282,6 +282,9 @@ HARMLESS = {
     "about the classes": {"classes.csv": "class,label\ncat,feline\ndog,canine", "labels.txt": "cat\ndog"},
     "Ultralytics' cache": {"train.cache": lines("labels {path}", CLASSES)},
     "examples in Markdown": {"guide.md": f"| file | label |\n|--|--|\n| {CLASSES[0]} | dog |\n| {CLASSES[1]} | cat |"},
+    "short captions": sidecars(".txt", "a {} photo".format, CLASSES),
+    "places": {"places.csv": lines('{name},"Town {n}, France"', head="file,place\n")},
+    "one remark": {"info.csv": lines("{path},retaken", CLASSES[:5], "file,remark\n") + f"{CLASSES[5]},"},
     "backup": {"backup.zip": b"PK"},
     "exports": {
         "matrix.csv": lines('{path},a,fit,"[""x""]"', CLASSES, "path,image_id,split,categories\n"),

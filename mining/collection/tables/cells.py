@@ -85,7 +85,7 @@ def parsed(cell: Any) -> Any:
 def short_names(text: str) -> list[str]:
     """The tags in "cat, red collar", or the one label in a text. None in a sentence, or in a list of numbers."""
     names = [name.strip() for name in re.split(r"[,;|\n]", text) if name.strip()]
-    is_prose = text.endswith(".") or any(len(name.split()) > MOST_WORDS for name in names)
+    is_prose = re.search(r"^(?:an?|the) |\.$", text) or any(len(name.split()) > MOST_WORDS for name in names)
     return [] if is_prose or (len(names) > MOST_WORDS and not any(map(str.isalpha, text))) else names
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from PIL import ExifTags
@@ -134,11 +135,8 @@ def is_exif_dump(table: Table) -> bool:
 
 def _sample(table: Table, number: int) -> list[str]:
     """Cells that are not blank, from all over the column."""
-    return [text for cell in _spread(table, number) if (text := text_of(cell))]
-
-
-def _spread(table: Table, number: int) -> list[Any]:
-    return table.columns[number][:: 1 + len(table) // _SAMPLE_SIZE]
+    cells = table.columns[number][:: 1 + len(table) // _SAMPLE_SIZE]
+    return [text for cell in cells if (text := text_of(cell))]
 
 
 def _path_column(locator: Locator, table: Table, columns: Columns) -> int | None:
@@ -202,9 +200,11 @@ def _infer_categories(locator: Locator, table: Table, columns: Columns) -> None:
             continue
         elif title and _LIKELY_CATEGORY.fullmatch(title[-1]) and not re.match(r"n(um)?\b", titles[number]):
             likely.append(number)
-        elif _may_be_labels(sample, has_blanks=not all(map(text_of, _spread(table, number)))):
+        elif _may_be_labels(sample):
             is_circumstance = any(map(_ABOUT_CIRCUMSTANCES.fullmatch, title)) or names[number] in _EXIF_NAMES
             (columns.unlikely if is_circumstance or number in box else columns.possible).append(number)
+        elif columns.possible and len(set(sample)) == 1 and len(sample) < len(samples[columns.possible[0]]):
+            columns.possible.append(number)  # It may give some images a second label.
         elif (
             not table.is_located
             and "id" not in title
@@ -236,14 +236,16 @@ def _first(cells: list[Any]) -> Any:
     return next((cell for cell in cells if cell not in (None, "")), None)
 
 
-def _may_be_labels(sample: list[str], has_blanks: bool) -> bool:
+def _may_be_labels(sample: list[str]) -> bool:
     """Labels repeat, unlike captions and checksums, and are neither measurements nor pictures."""
     if all(map(is_image_name, sample)):
         return False
-    if all(map(short_names, sample)) and not _are_numbers(sample):  # Tags repeat, though their combinations may not.
-        sample = [name for text in sample for name in short_names(text)]
+    if all(tags := list(map(short_names, sample))) and not _are_numbers(sample):
+        counts = Counter(chain(*tags))
+        if sum(count > 1 for count in counts.values()) > 1:  # Tags repeat, though their combinations may not.
+            sample = list(counts.elements())
     distinct = set(sample)
-    if len(sample) > 3 and ((len(distinct) == 1 and not has_blanks) or len(distinct) > 0.8 * len(sample)):
+    if len(sample) > 3 and (len(distinct) == 1 or len(distinct) > 0.8 * len(sample)):
         return False
     if all(re.fullmatch(r"-?\d+(\.0+)?", text) for text in distinct):
         return min(map(float, distinct)) < 100 or len(sample) > 20 * len(distinct)
