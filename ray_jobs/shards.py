@@ -20,7 +20,6 @@ from ray_jobs.resources import EMBED_ON_GPU, ON_CPU, POLL_SECONDS, Request
 
 _SHARD = "shard"  # the column that says which shard a row is of, since blocks finish in any order
 _SHARDS_A_CORE = 8  # also how far an autoscaler can grow the cluster within a stage
-# `map_batches_internal` is `map_batches` for whole blocks on GPUs and for limited retries, which that one objects to.
 _WHOLE_BLOCKS: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
 
 
@@ -46,15 +45,11 @@ def map_shards(decode: SharedWork, work: SharedWork, shards: Sequence[pa.Table])
 
 
 def _on_gpus(images: ray.data.Dataset, decode: SharedWork, work: SharedWork, shards: int) -> ray.data.Dataset:
-    decoded = images.map_batches_internal(
-        _apply, fn_args=[decode], max_retries=ATTEMPTS - 1, **ON_CPU.options, **_WHOLE_BLOCKS
-    )
+    decoded = _map_blocks(images, _apply, decode, ON_CPU, max_retries=ATTEMPTS - 1)
     at_first = max(min(EMBED_ON_GPU.room(), shards), 1)
     pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=at_first, max_size=shards)
     # Restarts are what is limited: an actor's retries would run out before its node is known to be dead.
-    return decoded.map_batches_internal(
-        _Embed, fn_args=[work], compute=pool, max_restarts=ATTEMPTS - 1, **EMBED_ON_GPU.options, **_WHOLE_BLOCKS
-    )
+    return _map_blocks(decoded, _Embed, work, EMBED_ON_GPU, compute=pool, max_restarts=ATTEMPTS - 1)
 
 
 def _on_cpus(images: ray.data.Dataset, work: SharedWork, shards: int) -> ray.data.Dataset:
@@ -62,9 +57,14 @@ def _on_cpus(images: ray.data.Dataset, work: SharedWork, shards: int) -> ray.dat
     # They are submitted ahead: left to itself, Ray Data waits until it has seen a core idle, up to 0.2 s later.
     images.context.op_resource_reservation_enabled = False
     ahead = ray.data.TaskPoolStrategy(size=min(_SHARDS_A_CORE * max(ON_CPU.room(), 1), shards))
-    return images.map_batches_internal(
-        _apply, fn_args=[work], compute=ahead, max_retries=ATTEMPTS - 1, **ON_CPU.options, **_WHOLE_BLOCKS
-    )
+    return _map_blocks(images, _apply, work, ON_CPU, compute=ahead, max_retries=ATTEMPTS - 1)
+
+
+def _map_blocks(
+    rows: ray.data.Dataset, call: Any, work: SharedWork, request: Request, **options: Any
+) -> ray.data.Dataset:
+    """The public `map_batches` refuses whole blocks on GPUs, and warns of limits on retries."""
+    return rows.map_batches_internal(call, fn_args=[work], **request.options, **_WHOLE_BLOCKS, **options)
 
 
 def _apply(rows: pa.Table, work: SharedWork) -> pa.Table:
