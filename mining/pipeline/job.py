@@ -29,7 +29,7 @@ from mining.pipeline.scanning import scan
 from mining.pipeline.scoring import score
 from mining.settings import Settings
 from mining.targets import Population, Target, category_targets, collection_target
-from mining.targets.target import category_of
+from mining.targets.target import category_of, eligible_for_any
 from mining.validation.evidence import HeldOut
 from mining.validation.families import find_families, held_out_side
 
@@ -55,8 +55,8 @@ class Job:
             failures = {(m, category_of(name)): why for m in attempts for name, why in attempts[m].failures.items()}
             if not (fitted := {method: attempt for method, attempt in attempts.items() if attempt.targets}):
                 return [], failures
-            record = self._scan(samples, fitted, staging, checkpoints)
-            run_ids = [self._publish(m, fitted[m], targets[m], samples, record, staging) for m in fitted]
+            records = self._scan(samples, fitted, staging, checkpoints)
+            run_ids = [self._publish(m, fitted[m], targets[m], samples, records[m], staging) for m in fitted]
             if not failures:
                 remove_folder(self._resume_folder)
         return run_ids, failures
@@ -114,7 +114,9 @@ class Job:
         self.watch.lap("fit", method)
         return fitted
 
-    def _scan(self, samples: Samples, fitted: Mapping[str, Fitted], staging: UPath, checkpoints: Checkpoints) -> Record:
+    def _scan(
+        self, samples: Samples, fitted: Mapping[str, Fitted], staging: UPath, checkpoints: Checkpoints
+    ) -> dict[str, Record]:
         """Scan all images. Only then are all copies known, and with them which images are evidence."""
         population, embedder = self.population, samples.embedder
         scanned = scan(samples, fitted, self.settings.sample.panel, staging / "hits", checkpoints, self.runner)
@@ -122,10 +124,14 @@ class Job:
         families = find_families(population, copies.pairs)
         is_held_out = held_out_side(population, families, np.isin(np.arange(len(population)), samples.rows.union()))
         readable = pc.equal(scanned.facts["status"], "ok").to_numpy()
-        held_out = HeldOut.of(population, families, is_held_out, scanned.in_panel, readable)
+        records = {}
+        for method, each in fitted.items():  # a run without negatives has no panel, whatever is mined beside it
+            in_panel = scanned.in_panel & eligible_for_any(each.targets, len(population))
+            held_out = HeldOut.of(population, families, is_held_out, in_panel, readable)
+            records[method] = Record(population, scanned, copies, held_out, self.settings, embedder.backbone)
         embedder.cache.trim()
         self.watch.lap("scan")
-        return Record(population, scanned, copies, held_out, self.settings, embedder.backbone)
+        return records
 
     def _publish(
         self, method: str, fitted: Fitted, asked: Sequence[Target], samples: Samples, record: Record, staging: UPath

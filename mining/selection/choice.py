@@ -55,7 +55,7 @@ class _Chooser:
         self.localities: dict[int, float | None] = {}
 
     def consider(self, order: list[int]) -> list[int]:
-        """Keep the candidates that pass. Gives those that came at least halfway in the locality check.
+        """Keep the candidates that pass. Gives those that failed the locality check with some evidence in their boxes.
 
         Candidates are checked in batches. If one fails, the repeats that it suppressed are checked next.
         """
@@ -66,7 +66,7 @@ class _Chooser:
                     self.localities[pattern] = locality
                 elif not self.localities.keys() >= set(batch[pattern]):
                     del batch[pattern]  # its crops left out a candidate that has failed, so check it again
-                elif locality >= self._settings.near_miss:
+                elif locality > 0:
                     near_misses.append(pattern)
             order = [pattern for pattern in order if pattern not in batch]
         return near_misses

@@ -20,7 +20,9 @@ def test_mirror_images_stay_with_their_originals_and_count_once(fish, tmp_path):
     families = with_copies(fish, tmp_path, ["mirrored"])
     catalog = mining.mine(write_labels(families, tmp_path / "labels.csv", seed=0), tmp_path / "catalog")
     assert len(catalog.patterns()) == 0
-    images = {Path(catalog.runs[0].row["root"], image["path"]): image for image in catalog.query("FROM images").to_pylist()}
+    images = {
+        Path(catalog.runs[0].row["root"], image["path"]): image for image in catalog.query("FROM images").to_pylist()
+    }
     pairs = [[images[file] for file in family] for family in families]
     assert np.mean([first["split"] == second["split"] for first, second in pairs]) >= 0.95
     assert np.mean([first["counted"] and second["counted"] for first, second in pairs]) <= 0.05

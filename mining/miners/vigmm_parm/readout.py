@@ -15,9 +15,7 @@ def pointed_at(maps: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.normalize(attention @ tokens, dim=2)
 
 
-def ridge(
-    inputs: torch.Tensor, targets: torch.Tensor, penalty: float
-) -> tuple[torch.Tensor, ...]:
+def ridge(inputs: torch.Tensor, targets: torch.Tensor, penalty: float) -> tuple[torch.Tensor, ...]:
     """Weights, intercept, and for each of [images, channels] the prediction of a fit that left it out."""
     count, channels = inputs.shape
     mean = inputs.mean(dim=0)
