@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from mining.features.maps import Features
 from mining.geometry.instances import Instances, suppressed
@@ -82,9 +83,8 @@ class Upm(Miner[UpmOptions]):
 
 
 def _in_one_shape(grids: Sequence[np.ndarray]) -> np.ndarray:
-    """All grids in the commonest shape, by their nearest cells. What is learnt from them holds for any shape."""
-    [((rows, columns, _), _)] = Counter(grid.shape for grid in grids).most_common(1)
-    down, across = (np.arange(rows) + 0.5) / rows, (np.arange(columns) + 0.5) / columns
-    return np.stack(
-        [grid[(down * grid.shape[0]).astype(int)][:, (across * grid.shape[1]).astype(int)] for grid in grids]
-    )
+    """All grids, interpolated to the commonest shape. What is learnt from them holds for any shape."""
+    [(shape, _)] = Counter(grid.shape[:2] for grid in grids).most_common(1)
+    channels_first = (torch.from_numpy(grid).permute(2, 0, 1)[None] for grid in grids)
+    resized = [interpolate(grid.float(), shape, mode="bilinear").to(grid.dtype) for grid in channels_first]
+    return torch.cat(resized).permute(0, 2, 3, 1).contiguous().numpy()
