@@ -72,6 +72,14 @@ def test_it_opens_whole():
     assert set(catalog.patterns()["method"].to_pylist()) == set(METHODS)
 
 
+def test_format_2_opens_whole():
+    catalog = mining.Catalog.open(STORED / "format-2/catalog")
+    for run in catalog.all_runs:
+        run.check()
+    tables = "runs", "images", "patterns", "occurrences", "instances", "examples", "copies"
+    assert [len(catalog.query(f"FROM {table}")) for table in tables] == [4, 73, 17, 732, 805, 191, 1]
+
+
 @pytest.mark.parametrize("name", ["frozen", "tuned"])
 def test_format_1_gives_the_same_rows_and_stays_as_it_is(name, contents):
     before, catalog = contents(ENLARGED), mining.Catalog.open(ENLARGED / name)
