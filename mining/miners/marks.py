@@ -22,13 +22,13 @@ _NOISE = 0.05  # added to cosine distances, so that ratios between tiny ones do 
 class MarkOptions(Options):
     """docs/trust.md explains each."""
 
-    seeds: int = Field(1536, ge=0)  # a logo of four cells in a fifth of the images gets five of them
-    screened_images: int = Field(80, ge=4)
-    shortlist: int = Field(64, ge=1)
-    smallest_share: float = Field(0.05, ge=0, le=1)
-    largest_share: float = Field(0.7, ge=0, le=1)
-    least_gap: float = Field(0.45, gt=0)
-    extent: float = Field(0.6, gt=0, le=1)
+    seeds: int = Field(default=1536, ge=0)  # a logo of four cells in a fifth of the images gets five of them
+    screened_images: int = Field(default=80, ge=4)
+    shortlist: int = Field(default=64, ge=1)
+    smallest_share: float = Field(default=0.05, ge=0, le=1)
+    largest_share: float = Field(default=0.7, ge=0, le=1)
+    least_gap: float = Field(default=0.45, gt=0)
+    extent: float = Field(default=0.6, gt=0, le=1)
 
 
 class Marks(NamedTuple):

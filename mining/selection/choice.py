@@ -22,7 +22,7 @@ class Selection:
 
 
 def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: SelectionSettings) -> Selection:
-    """The candidates that stand out, look alike, are local, repeat no better one and have their evidence in their boxes."""
+    """The candidates that stand out, are local, repeat no better one and have their evidence in their boxes."""
     if not pattern_count(candidates):
         return Selection({}, [])
     evidence = gather_evidence(miner, task, candidates, settings)

@@ -42,7 +42,7 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     """Each candidate's threshold and boxes, and the measures that it is ranked by."""
     detectors = {name: array for name, array in candidates.items() if name not in (UNSEEN_SCORES, MARKED_IMAGES)}
     marked = candidates.get(MARKED_IMAGES, np.zeros((pattern_count(detectors), len(task.own)), bool)).T
-    is_mark = marked.any(axis=0)
+    is_mark = marked.sum(axis=0) > 0
     maps = _response_maps(miner, task, detectors, settings)
     detectors["level"] = _levels(maps, settings.box_level, settings)
     detectors["level"][is_mark] = detectors["level"][is_mark].clip(min=settings.mark_box_level)

@@ -104,7 +104,7 @@ class LocalityCheck:
         return features.collect(lambda batch: [self._miner.likeness(shared, detectors, batch)])[0].astype(float)
 
     def _window(self, image: int, pattern: int, left_out: Sequence[int]) -> np.ndarray:
-        """The pattern's box, grown to the smallest window, and cut back to leave out all instances of those patterns."""
+        """The pattern's box, grown to the smallest window, then cut back to leave out those patterns' instances."""
         [(_, features)] = self._task.own.features[[image]].by_shape()
         box = self._evidence.boxes[image, pattern]
         size = np.maximum(box[2:] - box[:2], self._settings.window_cells * cell_size(*features.shape)).clip(max=1)

@@ -7,13 +7,13 @@ from mining.settings import Options
 
 
 class VigmmParmOptions(Options):
-    whitened_directions: int = Field(96, ge=1)
-    proposing_reference: int = Field(128, ge=1)
-    clusters: int = Field(128, ge=1, le=4096)
-    queued_clusters: int = Field(40, ge=1)
-    queue_quantile: float = Field(0.9, ge=0, le=1)
-    least_margin: float = Field(0.1, ge=0)
-    steps: int = Field(20, ge=0)
-    learning_rate: float = Field(0.002, gt=0)
-    ridge: float = Field(0.3, gt=0)
+    whitened_directions: int = Field(default=96, ge=1)
+    proposing_reference: int = Field(default=128, ge=1)
+    clusters: int = Field(default=128, ge=1, le=4096)
+    queued_clusters: int = Field(default=40, ge=1)
+    queue_quantile: float = Field(default=0.9, ge=0, le=1)
+    least_margin: float = Field(default=0.1, ge=0)
+    steps: int = Field(default=20, ge=0)
+    learning_rate: float = Field(default=0.002, gt=0)
+    ridge: float = Field(default=0.3, gt=0)
     marks: MarkOptions = MarkOptions()
