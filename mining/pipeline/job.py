@@ -11,7 +11,7 @@ from upath import UPath
 
 from mining.catalog.publish import publish, resume_folder, staging_folder
 from mining.detection.preflight import preflight
-from mining.errors import Failure
+from mining.errors import Failure, InputError
 from mining.execution.engine import Runner
 from mining.execution.stopwatch import Stopwatch
 from mining.features.backbone import Backbone
@@ -46,6 +46,9 @@ class Job:
 
     def run(self) -> tuple[list[str], dict[tuple[str, str | None], Failure]]:
         """Publish one run a method. Gives their ids, and what failed, by method and category."""
+        if self.settings.finetune and len(self.population.members) + (self.population.other is not None) < 2:
+            source = self.population.collection.source
+            raise InputError(f"--finetune learns to tell categories apart, and {source} has too few.")
         targets = {method: self._targets_of(method) for method in self._miners}
         with staging_folder(self.out) as staging:
             embedder = self._load_backbone(staging)

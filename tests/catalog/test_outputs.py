@@ -100,8 +100,8 @@ def test_a_killed_job_is_cleared_up_after_and_blocks_no_later_one(moment, one_ru
     before = contents(out)
 
     def job():
-        replace = Path.replace
-        Path.replace = lambda file, to: (replace(file, to), file.suffix == ".jpg" and die())
+        replace = os.replace
+        os.replace = lambda file, to: (replace(file, to), Path(file).suffix == ".jpg" and die())
         with output_folder(out, "crops") as folder:
             for name in "ab":
                 (folder / f"{name}.jpg").write_text("half")

@@ -55,7 +55,7 @@ def test_a_catalog_whose_weights_were_swapped_is_refused(tuned, aquarium, tmp_pa
     [run] = mining.Catalog.open(shutil.copytree(tuned.location, tmp_path / "copy")).runs
     weights = run.folder / schema.WEIGHTS_FILE
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
-    with pytest.raises(mining.InputError, match="are not those that run"):
+    with pytest.raises(mining.InputError, match="are not those that the run"):
         mining.match(tmp_path / "copy", aquarium.folder / "eyespot/0000.jpg")
 
 
@@ -76,10 +76,13 @@ def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, aquar
         FROM occurrences o JOIN patterns USING (pattern_id) JOIN images i USING (image_id)
         WHERE split = 'fit' AND rank <= 5 AND category = categories[1]"""
     ).to_pylist()
-    features = [cells(row["path"])[int(6 * row["y"]), int(6 * row["x"])] for row in instances]
+    grids = [cells(row["path"]) for row in instances]
+    features = [
+        grid[int(len(grid) * row["y"]), int(grid.shape[1] * row["x"])] for grid, row in zip(grids, instances, strict=True)
+    ]
     cosines = {True: [], False: []}
     for image in tuned.query("SELECT path, categories FROM images WHERE counted").to_pylist():
-        best = cosine_similarity(features, cells(image["path"]).reshape(36, -1)).max(axis=1)
+        best = cosine_similarity(features, np.concatenate(cells(image["path"]))).max(axis=1)
         for row, cosine in zip(instances, best, strict=True):
             cosines[row["category"] in image["categories"]].append(cosine)
 

@@ -57,12 +57,12 @@ class PatternNet(Miner[PatternNetOptions]):
         else:
             kernels, responses = torch.eye(own.shape[2], device=own.device), own.mT.clone()
             marks, marked = kernels[:0], own.new_zeros(0, len(own), dtype=torch.bool)
-        pooled = responses.relu_().amax(dim=2)
+        pooled, places = responses.relu_().max(dim=2)
         reference = peak_responses(kernels, others).relu()
 
         thresholds = reference.quantile(options.threshold_quantile, dim=0)
         active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
-        anchors = neurons.choose_anchors(pooled, reference, options.neurons)
+        anchors = neurons.choose_anchors(pooled, places, reference, options.neurons)
         wired = neurons.wire(responses, active, anchors, _INPUTS_A_FILTER * options.filters_per_pattern)
         weights = neurons.train(active, active_in_reference, wired)
         sets = neurons.filter_sets(weights, anchors, options.filters_per_pattern)

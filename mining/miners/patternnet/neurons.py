@@ -4,13 +4,25 @@ import torch
 
 _STEPS = 100
 WEIGHT_DECAY = 0.02
+_DEFLATION = 0.5
 _RANK_POWER = 4  # rewards responses that top nearly all of the reference, even in only a part of the category
+_LEAST_TOGETHERNESS = 0.25
 
 
-def choose_anchors(own: torch.Tensor, reference: torch.Tensor, count: int) -> torch.Tensor:
-    """The filters that best set the category apart, from their pooled responses, [images, filters]."""
+def choose_anchors(own: torch.Tensor, places: torch.Tensor, reference: torch.Tensor, count: int) -> torch.Tensor:
+    """The filters that best set the category apart. Each one taken devalues those that peak in the same places.
+
+    `own` and `reference` are pooled responses, [images, filters]; `places` says where each of `own` was found.
+    """
     ranks = torch.searchsorted(reference.T.sort(dim=1).values.contiguous(), own.T.contiguous()) / len(reference)
-    return ranks.pow(_RANK_POWER).mean(dim=1).argsort(descending=True, stable=True)[:count]
+    by_chance = 1 / (_RANK_POWER + 1)
+    merit = (ranks.pow(_RANK_POWER).mean(dim=1) - by_chance).clamp_min(1e-3)
+    anchors = []
+    for _ in range(min(count, len(merit))):
+        anchors.append(anchor := merit.argmax())
+        merit *= 1 - _DEFLATION * (places == places[:, anchor, None]).float().mean(dim=0)
+        merit[anchor] = -1
+    return torch.stack(anchors)
 
 
 def wire(responses: torch.Tensor, active: torch.Tensor, anchors: torch.Tensor, inputs: int) -> torch.Tensor:
@@ -24,7 +36,7 @@ def wire(responses: torch.Tensor, active: torch.Tensor, anchors: torch.Tensor, i
     weights = active[:, anchors] / active[:, anchors].sum(dim=0).clamp_min(1)
     togetherness = torch.einsum("ifn,in->nf", share_of_peak, weights)
     cutoff = togetherness.topk(min(inputs, togetherness.shape[1])).values[:, -1:]
-    return (togetherness >= cutoff) & (togetherness > 0)
+    return togetherness >= cutoff.clamp_min(_LEAST_TOGETHERNESS)
 
 
 def train(own: torch.Tensor, reference: torch.Tensor, wired: torch.Tensor) -> torch.Tensor:
