@@ -148,7 +148,9 @@ def test_reading_commands_import_neither_torch_nor_ray(mined, tmp_path):
 
 def test_links_join_the_methods_that_box_the_same_place(mined, aquarium, tmp_path):
     """Mined apart, as on two machines that keep the images in different folders."""
-    elsewhere = mining.mine(shutil.copytree(aquarium.folder, tmp_path / "fish"), tmp_path / "grids", method="grima")
+    elsewhere = mining.mine(
+        shutil.copytree(aquarium.folder, tmp_path / "fish"), tmp_path / "filters", method="patternnet"
+    )
     catalog = mining.merge([mined(), mined("upm"), elsewhere], tmp_path / "merged")
     patterns = {row["pattern_id"]: row | {"boxes": {}} for row in catalog.patterns(unconfirmed=True).to_pylist()}
     for row in catalog.occurrences().to_pylist():
@@ -164,7 +166,9 @@ def test_links_join_the_methods_that_box_the_same_place(mined, aquarium, tmp_pat
             if same > len(one["boxes"]) / 2:
                 expected |= set(permutations([one["pattern_id"], other["pattern_id"]]))
     assert {(row["pattern_id"], row["other_pattern_id"]) for row in catalog.query("FROM links").to_pylist()} == expected
-    assert ("grima", "vigmm-parm") in {(patterns[one]["method"], patterns[other]["method"]) for one, other in expected}
+    assert ("patternnet", "vigmm-parm") in {
+        (patterns[one]["method"], patterns[other]["method"]) for one, other in expected
+    }
 
     one, other = next(pair for pair in sorted(expected) if all(patterns[key]["confirmed"] for key in pair))
     page = mining.write_report(catalog, tmp_path / "report").parent / f"patterns/{digest(one)}.html"

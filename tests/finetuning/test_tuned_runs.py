@@ -78,7 +78,8 @@ def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, aquar
     ).to_pylist()
     grids = [cells(row["path"]) for row in instances]
     features = [
-        grid[int(len(grid) * row["y"]), int(grid.shape[1] * row["x"])] for grid, row in zip(grids, instances, strict=True)
+        grid[int(len(grid) * row["y"]), int(grid.shape[1] * row["x"])]
+        for grid, row in zip(grids, instances, strict=True)
     ]
     cosines = {True: [], False: []}
     for image in tuned.query("SELECT path, categories FROM images WHERE counted").to_pylist():
