@@ -20,7 +20,7 @@ _SELECTION = {
     "mark-boxes": {"mark_box_level": 0.01},
     "focus": {"focus_cells": 1000},
     "sameness": {"least_sameness": -1000},
-    "locality": {"least_locality": -1000},
+    "locality": {"least_locality": -1000, "least_rigid_locality": -1000},
     "further-crops": {"most_crops": 1},
     "left-out": {"left_out_scale": 0},
     "wider-boxes": {"wide_box_level": 0.99},

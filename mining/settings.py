@@ -51,6 +51,7 @@ class SelectionSettings(Options):
     most_patterns: int = Field(default=15, ge=1)
 
     least_locality: float = 0.35
+    least_rigid_locality: float = 0.25
     locality_checks: int = Field(default=24, ge=1)
     most_crops: int = Field(default=4, ge=1, le=4)
     crop_cells: int = Field(default=7, ge=1, le=64)

@@ -30,7 +30,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
     order = np.lexsort((-merit, ~evidence.is_mark))  # marks first: their F1 is low by nature
     chooser = _Chooser(evidence, LocalityCheck(miner, task, evidence, settings), settings)
     # A candidate can fire in the right images and point at anything there, because every token knows its image.
-    best_sameness = evidence.sameness.max(where=(evidence.f1 > 0) & ~chooser.is_rigid, initial=0)
+    best_sameness = evidence.sameness.max(where=(evidence.f1 > 0) & ~evidence.is_rigid, initial=0)
     eligible = (evidence.f1 > 0) & (evidence.sameness >= settings.least_sameness * best_sameness)
     if near_misses := chooser.consider(order[eligible[order]].tolist()):
         chooser.consider(widen(miner, task, evidence, np.array(near_misses), settings).tolist())
@@ -39,7 +39,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
     shortcuts, findings = ShortcutFinder(task.own, settings), []
     for pattern in kept:
         reason = shortcuts.reason(*evidence.occurrences(pattern))
-        role = "subject" if reason is None else "mark" if chooser.is_rigid[pattern] else "background"
+        role = "subject" if reason is None else "mark" if evidence.is_rigid[pattern] else "background"
         flags = {"role": role, "likely_shortcut": reason is not None, "shortcut_reason": reason}
         findings.append({"locality": chooser.localities[pattern]} | flags)
     return Selection(take(evidence.detectors, kept), findings)
@@ -51,7 +51,6 @@ class _Chooser:
     def __init__(self, evidence: Evidence, check: LocalityCheck, settings: SelectionSettings) -> None:
         self._evidence, self._check, self._settings = evidence, check, settings
         self._checks_used: Counter[bool] = Counter()  # by marks, and by the others
-        self.is_rigid = evidence.is_mark | (evidence.sameness >= settings.rigid_sameness)
         self.localities: dict[int, float | None] = {}
 
     def consider(self, order: list[int]) -> list[int]:
@@ -59,10 +58,10 @@ class _Chooser:
 
         Candidates are checked in batches. If one fails, the repeats that it suppressed are checked next.
         """
-        near_misses, threshold = [], self._settings.least_locality
+        near_misses = []
         while batch := self._next_batch(order):
             for pattern, locality in self._check(batch).items():
-                if locality is None or locality >= threshold:
+                if locality is None or locality >= self._check.thresholds[pattern]:
                     self.localities[pattern] = locality
                 elif not self.localities.keys() >= set(batch[pattern]):
                     del batch[pattern]  # its crops left out a candidate that has failed, so check it again
@@ -87,7 +86,7 @@ class _Chooser:
                 and self._is_local_and_new(pattern, better)
             ):
                 self._checks_used[kind] += 1
-                batch[pattern] = [other for other in better if self.is_rigid[other]]
+                batch[pattern] = [other for other in better if self._evidence.is_rigid[other]]
         return batch
 
     def _is_local_and_new(self, pattern: int, better: list[int]) -> bool:

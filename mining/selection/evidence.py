@@ -25,6 +25,7 @@ class Evidence:
     boxes: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out
     is_mark: np.ndarray
+    is_rigid: np.ndarray  # a mark, or more alike across images than natural parts are
     sameness: np.ndarray  # how alike its occurrences look, as a cosine
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
 
@@ -62,7 +63,8 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
     focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
     sameness = _sameness(task.own.features, found.boxes, occurs, settings)
-    return Evidence(detectors, scores, found.boxes, f1, is_mark, sameness, focus.mean(axis=0).filled(0))
+    is_rigid = is_mark | (sameness >= settings.rigid_sameness)
+    return Evidence(detectors, scores, found.boxes, f1, is_mark, is_rigid, sameness, focus.mean(axis=0).filled(0))
 
 
 def widen(

@@ -33,6 +33,8 @@ LeftOut = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns
 class LocalityCheck:
     def __init__(self, miner: Miner[Any], task: Task, evidence: Evidence, settings: SelectionSettings) -> None:
         self._miner, self._task, self._evidence, self._settings = miner, task, evidence, settings
+        # What looks the same in every image loses more to a crop's zoom.
+        self.thresholds = np.where(evidence.is_rigid, settings.least_rigid_locality, settings.least_locality)
         plan, (rows, columns, _) = task.own.embedder.backbone.plan, task.own.features[:1].grids[0].shape
         pixels_a_cell = plan.image_size * plan.tiles * float(cell_size(rows, columns).prod()) ** 0.5
         self._crop_side = max(settings.crop_cells * round(pixels_a_cell), _SMALLEST_CROP_SIDE)
@@ -44,7 +46,8 @@ class LocalityCheck:
         """
         if not self._crops_show_something:
             return dict.fromkeys(left_out)
-        patterns, threshold = np.array(list(left_out)), self._settings.least_locality
+        patterns = np.array(list(left_out))
+        threshold = self.thresholds[patterns]
         whole, alone, locality = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
         for crops, quantile in enumerate(_QUANTILES[: self._settings.most_crops], 1):
