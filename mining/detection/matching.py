@@ -59,7 +59,7 @@ def find_in(
     runner = check_nodes([collection], runner)
     for group in groups:
         found = pa.concat_tables(map_images("match", partial(_match_shard, group), group.embedder, rows, runner))
-        facts, hits = found.drop_columns("hits"), pa.Table.from_struct_array(pc.list_flatten(found["hits"]))
+        facts, hits = found.drop_columns("hits"), pa.Table.from_struct_array(found["hits"].combine_chunks().flatten())
         image_ids = collection.images["image_id"].take(pc.list_parent_indices(found["hits"]))
         instances.append(as_instances(hits, patterns["pattern_id"].take(hits["pattern"]), image_ids))
         images = pa.table(
