@@ -52,6 +52,7 @@ class SelectionSettings(Options):
 
     least_locality: float = 0.35
     least_rigid_locality: float = 0.25
+    shared_likeness: float = Field(default=0.2, ge=0)
     locality_checks: int = Field(default=24, ge=1)
     most_crops: int = Field(default=4, ge=1, le=4)
     crop_cells: int = Field(default=7, ge=1, le=64)

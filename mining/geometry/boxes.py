@@ -11,6 +11,11 @@ def centres(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+def holds(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Whether each (x, y) lies in its box."""
+    return np.all((boxes[..., :2] <= points) & (points <= boxes[..., 2:]), axis=-1)
+
+
 def scaled(boxes: np.ndarray, factor: float) -> np.ndarray:
     """About their centres."""
     middles = np.tile(centres(boxes), 2)

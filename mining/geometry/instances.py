@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from mining.geometry.boxes import centres
+from mining.geometry.boxes import centres, holds
 from mining.geometry.regions import peak_boxes
 
 # Heights are shares of the way from a map's median to its peak.
@@ -76,10 +76,5 @@ def suppressed(instances: Instances) -> Instances:
         _, firsts, of_group = np.unique(group[waiting], return_index=True, return_inverse=True)
         kept[waiting[firsts]] = True
         boxes, better = ordered.box[waiting], ordered.box[waiting[firsts]][of_group]
-        waiting = waiting[~(kept[waiting] | _holds_centre(better, boxes) | _holds_centre(boxes, better))]
+        waiting = waiting[~(kept[waiting] | holds(better, centres(boxes)) | holds(boxes, centres(better)))]
     return ordered.take(kept)
-
-
-def _holds_centre(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    points = centres(others)
-    return np.all((boxes[:, :2] <= points) & (points <= boxes[:, 2:]), axis=1)

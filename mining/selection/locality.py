@@ -14,7 +14,7 @@ import numpy as np
 from mining.collection import ImageFile
 from mining.features.maps import FeatureSet
 from mining.features.views import View
-from mining.geometry.boxes import area, centres, intersection, scaled
+from mining.geometry.boxes import area, centres, holds, intersection, scaled
 from mining.geometry.cells import cell_size
 from mining.io.digests import seed_for
 from mining.miners.base import Miner, Task, pattern_count, take
@@ -33,8 +33,6 @@ LeftOut = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns
 class LocalityCheck:
     def __init__(self, miner: Miner[Any], task: Task, evidence: Evidence, settings: SelectionSettings) -> None:
         self._miner, self._task, self._evidence, self._settings = miner, task, evidence, settings
-        # What looks the same in every image loses more to a crop's zoom.
-        self.thresholds = np.where(evidence.is_rigid, settings.least_rigid_locality, settings.least_locality)
         plan, (rows, columns, _) = task.own.embedder.backbone.plan, task.own.features[:1].grids[0].shape
         pixels_a_cell = plan.image_size * plan.tiles * float(cell_size(rows, columns).prod()) ** 0.5
         self._crop_side = max(settings.crop_cells * round(pixels_a_cell), _SMALLEST_CROP_SIDE)
@@ -60,6 +58,21 @@ class LocalityCheck:
         return dict(zip(left_out, locality.round(3).tolist(), strict=True))
 
     @cached_property
+    def thresholds(self) -> np.ndarray:
+        """The locality that each candidate needs.
+
+        A rigid one loses more to a crop's zoom, so it needs less, unless the reference has much the same thing.
+        """
+        settings, rigid = self._settings, np.flatnonzero(self._evidence.is_rigid)
+        thresholds = np.full(len(self._evidence.is_rigid), settings.least_locality)
+        if len(rigid):
+            best_images = self._task.own.features[self._evidence.scores[:, rigid].argmax(axis=0)]
+            best, usual = self._likeness(rigid, best_images).diagonal(), np.median(self._reference_scores[1], 0)[rigid]
+            is_shared = self._baselines[1][rigid] - usual > settings.shared_likeness * (best - usual)
+            thresholds[rigid[~is_shared]] = settings.least_rigid_locality
+        return thresholds
+
+    @cached_property
     def _crops_show_something(self) -> bool:
         """Not if the usual original has fewer pixels than one crop is embedded at."""
         facts = self._task.own.embedder.facts(self._task.own.files[:_IMAGES_FOR_SIZE])
@@ -80,7 +93,12 @@ class LocalityCheck:
 
     @cached_property
     def _baselines(self) -> list[np.ndarray]:
-        """For each candidate, a high score among the reference's images, and one among random crops of them.
+        """For each candidate, a high score among the reference's images, and one among its crops."""
+        return [np.quantile(scores, self._settings.reference_quantile, axis=0) for scores in self._reference_scores]
+
+    @cached_property
+    def _reference_scores(self) -> list[np.ndarray]:
+        """[images, candidates] in some of the reference's images, and in random crops of them.
 
         An image is always cropped alike, so that other targets, methods and seeds find the crop in the cache.
         """
@@ -94,8 +112,7 @@ class LocalityCheck:
             windows.append([*start, *start + size])
         crops = self._crops(files, np.array(windows))
         patterns = np.arange(pattern_count(self._evidence.detectors))
-        scores = (self._likeness(patterns, features) for features in (some.features, crops))
-        return [np.quantile(each, settings.reference_quantile, axis=0) for each in scores]
+        return [self._likeness(patterns, features) for features in (some.features, crops)]
 
     def _crops(self, files: Sequence[ImageFile], windows: np.ndarray) -> FeatureSet:
         corners = (np.round(windows * _WINDOW_STEPS) / _WINDOW_STEPS).tolist()
@@ -125,5 +142,5 @@ def _without(window: np.ndarray, box: np.ndarray, point: np.ndarray) -> np.ndarr
     if not intersection(window, box):
         return window
     sides = np.where(np.eye(4, dtype=bool), np.roll(box, 2), window)
-    holds = ((sides[:, :2] <= point) & (point <= sides[:, 2:])).all(axis=1)
-    return sides[(area(sides) * holds).argmax()] * holds.any()
+    has_point = holds(sides, point)
+    return sides[(area(sides) * has_point).argmax()] * has_point.any()
