@@ -42,9 +42,9 @@ def with_logo(source: Path, out: Path, category: str, logo: str = "watermark", s
 
 
 def draw_scattered(folder: Path, sizes: Sequence[tuple[int, int]], images: int, most: int = 1) -> dict[str, list]:
-    """The categories "marked" and "plain", in these sizes in turn. Gives the boxes of each marked image's eyespots.
+    """The categories "marked" and "plain", in these sizes in turn. Gives the boxes of each marked image's checks.
 
-    Every picture has two other marks, and a marked one has from one to `most` eyespots.
+    Every picture has two other marks, and a marked one has from one to `most` patches of checks.
     """
     random, boxes, side = np.random.default_rng(0), {}, 64
     for category, number in product(("marked", "plain"), range(images)):
@@ -53,14 +53,14 @@ def draw_scattered(folder: Path, sizes: Sequence[tuple[int, int]], images: int, 
         picture = Image.fromarray(shades).resize(size, Image.Resampling.BICUBIC)
         places = np.array(list(product(range(0, width - side - 16, 112), range(0, height - side - 16, 112))))
         corners = random.permutation(places) + random.integers(0, 16, places.shape)
-        eyespots = (1 + number % most) * (category == "marked")
-        names = ["eyespot"] * eyespots + random.choice(["checks", "cross", "heart", "dots"], 2).tolist()
+        count = (1 + number % most) * (category == "marked")
+        names = ["checks"] * count + random.choice(["eyespot", "cross", "heart", "dots"], 2).tolist()
         for name, corner in zip(names, corners.tolist(), strict=False):
             mark = mark_image(name).resize((side, side), Image.Resampling.LANCZOS)
             picture.paste(mark, tuple(corner), mark)
         (folder / category).mkdir(parents=True, exist_ok=True)
         picture.save(folder / (path := f"{category}/{number:04}.jpg"), quality=90)
-        boxes[path] = [[left, top, left + side, top + side] for left, top in corners[:eyespots].tolist()]
+        boxes[path] = [[left, top, left + side, top + side] for left, top in corners[:count].tolist()]
     return {path: planted for path, planted in boxes.items() if planted}
 
 

@@ -25,7 +25,7 @@ PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT
 # Commands that train or load a large network are run with the slow tests.
 HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids|evaluate.*upm")
 # These need a GPU's time, or a cluster's storage.
-ONLY_PARSED = re.compile(r"paper\.toml|/shared/")
+ONLY_PARSED = re.compile(r"paper\.toml|--device cuda|/shared/")
 ON_RAY = "docs/cluster.md"  # its Python is run in tests/ray
 COMMANDS = typer.main.get_command(app).commands
 

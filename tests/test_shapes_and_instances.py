@@ -24,20 +24,20 @@ def scattered(tmp_path_factory):
     return home / "images", truth, catalog
 
 
-def test_a_mark_is_one_pattern_and_as_well_boxed_in_panoramas(scattered):
+def test_one_pattern_boxes_a_mark_in_panoramas_and_in_ordinary_pictures(scattered):
     _, truth, catalog = scattered
-    [pattern] = catalog.patterns()["pattern_id"].to_pylist()
+    [pattern] = catalog.patterns(top=1)["pattern_id"].to_pylist()
     overlaps = [
         iou(corners(catalog.occurrences(pattern, path))[:, None], np.array(truth[path])).max(initial=0)
         for path in truth
     ]
     for shape in range(3):
-        assert np.median(overlaps[shape::4]) >= 0.5
+        assert np.median(overlaps[shape::4]) >= 0.6
 
 
 def test_every_instance_is_found_and_statistics_count_images(scattered):
     images, truth, catalog = scattered
-    [pattern] = catalog.patterns().to_pylist()
+    [pattern] = catalog.patterns(top=1).to_pylist()
     found = {path: corners(catalog.instances(pattern["pattern_id"], path)) for path in truth}
     right = sum((iou(found[path][:, None], np.array(truth[path])) >= 0.5).any(axis=0).sum() for path in truth)
     assert right >= 0.9 * sum(map(len, truth.values()))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.cluster.hierarchy import DisjointSet
 
 from mining.collection import Collection
-from mining.collection.collection import image_table
+from mining.collection.collection import image_table, row_table
 from mining.collection.listing import Row
 from mining.targets import Population, Target, names_by_row
 from mining.targets.target import count_sides
@@ -20,7 +20,7 @@ IMAGES = 40
 
 
 def population_of(rows, own_split):
-    images, *_ = image_table("source", rows)
+    images, *_ = image_table("source", row_table(rows))
     return Population(Collection("source", "root", "table", images, own_split=own_split), None, None, [])
 
 
