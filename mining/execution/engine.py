@@ -161,15 +161,18 @@ def run_call(device: Device, work: Callable[[Item], Result], item: Item) -> Resu
 @contextmanager
 def single_threaded_maths() -> Iterator[None]:
     """Sums split over threads round differently for each number of threads, and so would the catalog."""
+    import cv2
     import torch
 
-    threads = torch.get_num_threads()
+    threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(1)
+    cv2.setNumThreads(1)
     try:
         with threadpool_limits(1):
             yield
     finally:
         torch.set_num_threads(threads)
+        cv2.setNumThreads(opencv_threads)
 
 
 class Runner:

@@ -19,6 +19,7 @@ MeasureRows = Callable[[Embedder, pa.Table], Sequence[np.ndarray]]
 _FILE = pa.schema(dict.fromkeys(ImageFile._fields, pa.string()))
 _VIEW = pa.struct(dict.fromkeys(View._fields[:4], pa.float64()) | {"side": pa.int32(), "mirrored": pa.bool_()})
 _SHARDS = 64  # enough to keep the workers busy to the end; a large collection has more
+_FEWEST_SHARDS, _BATCHES_TO_SORT_BY_SHAPE = 8, 4  # in a smaller shard, most shapes have only an image or two
 _MOST_BATCHES_A_SHARD = 32
 _MOST_TOKENS_A_SHARD = 2**18  # a shard's pixels or features travel whole from a CPU to a GPU
 
@@ -47,7 +48,8 @@ def map_images(title: str, work: ImageWork, embedder: Embedder, rows: pa.Table, 
     Shards are the same on any engine, so that a job can resume on another cluster.
     """
     affordable = _MOST_TOKENS_A_SHARD // (BATCH * embedder.backbone.tokens)
-    batches = max(min(len(rows) // (BATCH * _SHARDS), _MOST_BATCHES_A_SHARD, affordable), 1)
+    wanted = max(len(rows) // (BATCH * _SHARDS), min(len(rows) // (BATCH * _FEWEST_SHARDS), _BATCHES_TO_SORT_BY_SHAPE))
+    batches = max(min(wanted, _MOST_BATCHES_A_SHARD, affordable), 1)
     shards = [rows.take(part) for part in chunks(np.arange(len(rows)), BATCH * batches)]  # a slice holds all rows
     writers = runner.engine.workers if runner.engine.distributed else 1
     embedder = replace(
