@@ -1,5 +1,7 @@
 """Whole runs on drawn pictures of any shape, with one or several of a mark."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -44,8 +46,9 @@ def test_every_instance_is_found_and_statistics_count_images(scattered):
     assert right >= 0.9 * sum(map(len, found.values()))
     assert len(catalog.occurrences(pattern["pattern_id"])) <= len(truth)
     assert pattern["frequency"] <= 1
-    matched = mining.match(catalog, images / "marked/0002.jpg", pattern=[pattern["pattern_id"]])
-    assert corners(matched) == pytest.approx(found["marked/0002.jpg"], abs=2)
+    match = partial(mining.match, catalog, images / "marked/0002.jpg", pattern=[pattern["pattern_id"]])
+    assert corners(match(instances=True)) == pytest.approx(found["marked/0002.jpg"], abs=2)
+    assert corners(match()) == pytest.approx(found["marked/0002.jpg"][:1], abs=2)
 
 
 def test_tiles_are_stored_with_the_run_and_used_by_match(tiles, tiny, tmp_path):

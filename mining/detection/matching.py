@@ -33,18 +33,23 @@ def match(
     top: int | None = None,
     pattern: Sequence[str] = (),
     confirmed: bool = False,
+    instances: bool = False,
     weights: Location | None = None,
     source_options: Mapping[str, str | None] | None = None,
     device: str = "auto",
     engine: Engine | None = None,
     progress: Progress | None = None,
 ) -> pa.Table:
-    """The occurrences in an image or a collection. As in mining, unconfirmed patterns take part unless `confirmed`."""
+    """The best box of each pattern in each image of the source, or with `instances` every box.
+
+    As in mining, unconfirmed patterns take part unless `confirmed`.
+    """
     catalog = Catalog.open(catalog)
     patterns = catalog.patterns(category, method, top, not confirmed, pattern)
     options = parse_options(SourceOptions, source_options or {}, "source")
     collection = read_collection(source, options, need_labels=False)
-    return find_in(catalog, patterns, collection, weights, Runner(engine, progress, device)).table()
+    findings = find_in(catalog, patterns, collection, weights, Runner(engine, progress, device))
+    return findings.instance_table() if instances else findings.table()
 
 
 def find_in(

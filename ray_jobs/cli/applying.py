@@ -22,6 +22,7 @@ def match(
     top: choices.Top = None,
     pattern: choices.Pattern = None,
     confirmed: Annotated[bool, Option("--confirmed", help="Leave out unconfirmed patterns.")] = False,
+    instances: Annotated[bool, Option("--instances", help="List every box, and not only the best.")] = False,
     draw: Annotated[str | None, Option(help="Draw the boxes into this folder, or for one image this PNG.")] = None,
     coco: Annotated[str | None, Option(help="Write the boxes to this COCO file.")] = None,
     as_json: options.Json = False,
@@ -64,12 +65,13 @@ def match(
         write_coco(findings, coco)
     if draw:
         write_overlays(findings, draw)
+    table = findings.instance_table if instances else findings.table
     if as_json or as_csv:
-        print_table(findings.table(), as_json, as_csv)
+        print_table(table(), as_json, as_csv)
     elif coco or draw:
         print(f"{len(findings.instances):,} boxes in {len(findings.images):,} images: {coco or draw}")
     else:
-        print_table(findings.table().select(_COLUMNS_FOR_PEOPLE))
+        print_table(table().select(_COLUMNS_FOR_PEOPLE))
 
 
 def similar(
