@@ -32,6 +32,7 @@ from mining.io.storage import read_table
 from mining.settings import Settings
 
 _FILE_NAME = re.compile(r"\w[\w.-]*")
+_LATER_COLUMNS = {"view_plan", "audit"}  # of the runs table, since format 1
 
 
 class Damaged(InputError):
@@ -114,9 +115,9 @@ class StoredRun(StoredFiles):
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        """This run's row of the runs table. Format 1 has no "view_plan"."""
+        """This run's row of the runs table. It may lack the `_LATER_COLUMNS`."""
         rows = self.table(RUN_FILE).to_pylist()
-        if len(rows) != 1 or rows[0].get("run_id") != self.run_id or set(RUNS.names) - {"view_plan"} - rows[0].keys():
+        if len(rows) != 1 or rows[0].get("run_id") != self.run_id or set(RUNS.names) - _LATER_COLUMNS - rows[0].keys():
             raise Damaged.at(self.folder / RUN_FILE, "it does not describe this run")
         return rows[0]
 

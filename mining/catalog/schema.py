@@ -46,6 +46,7 @@ RUNS = pa.schema(
         "seconds": pa.string(),
         "category_notes": pa.string(),
         "view_plan": pa.string(),
+        "audit": pa.string(),
     }
 )
 

@@ -60,6 +60,8 @@ class Task:
     shared: Arrays  # what `prepare` returned
     seed: int
     fold: int = 0
+    # For each own image, the boxes of the watermarks and stamps that the audit found: [boxes, 4], as shares.
+    overlays: Sequence[np.ndarray] = ()  # empty if no image has one
 
 
 class Detections(NamedTuple):
