@@ -1,8 +1,8 @@
 """Doubtful labels, from out-of-fold evidence.
 
 Linear discriminant analysis gives each image a probability for each category, without having seen the image's family.
-Labels are modelled as a mixture: most follow those probabilities, and a share, the noise, is drawn without a look at
-the image. That share is fitted, so clean labels raise few suspects. A score is the chance of the second component.
+Labels are modelled as a mixture: most follow those probabilities, and a share, the noise, are slips like the others
+from the same category. That share is fitted, so clean labels raise few suspects. A score is the chance of a slip.
 """
 
 from collections.abc import Iterator
@@ -21,6 +21,8 @@ LEAST_SCORE = 0.1
 MOST_LIFT = 0.5  # a suspect's label is at most this likely for it, relative to any image
 LEAST_INFORMATION = 0.1  # the share of the labels' entropy that the features must explain
 _SHRINKAGE = 1.0  # added to the covariance's diagonal, in mean variances
+_RANDOM_SLIPS = 4.0 ** np.arange(4, -3, -1)  # added to those seen from each category; the likeliest number is taken
+_SHARPNESSES = np.geomspace(1 / 64, 4, 25).tolist()  # factors for the logits
 _CALIBRATION_IMAGES = 5000
 _IMAGES_AT_ONCE = 1024
 
@@ -41,8 +43,9 @@ def find_suspects(features: np.ndarray, labels: pa.Table, families: np.ndarray) 
     if len(names) < 2:
         return None
     model = _Discriminants(features, given, _folds(rows, given, families))
+    slips = _slip_chances(model, rows, allowed, families)
     sample = np.sort(np.random.default_rng(0).permutation(rows)[:_CALIBRATION_IMAGES])
-    sharpness, noise, information = _calibrate(model, sample, allowed)
+    sharpness, noise, information = _calibrate(model, sample, allowed, slips)
     if information < LEAST_INFORMATION:
         return None
 
@@ -50,10 +53,11 @@ def find_suspects(features: np.ndarray, labels: pa.Table, families: np.ndarray) 
     for images, logits in model.logits(rows):
         fits = allowed[images].toarray() > 0
         chances = special.softmax(sharpness * logits + np.log(model.prior), axis=1)
-        lift = _lift(chances, fits, model.prior)
-        scores = noise / (noise + (1 - noise) * lift)
-        best = chances.argmax(axis=1)
-        doubted = (scores >= LEAST_SCORE) & (lift <= MOST_LIFT) & ~fits[np.arange(len(images)), best]
+        right, wrong = (1 - noise) * _chance_of(fits, chances), noise * slips[images]
+        scores, best = wrong / (wrong + right), chances.argmax(axis=1)
+        doubted = (
+            (scores >= LEAST_SCORE) & (right <= MOST_LIFT * (fits @ model.prior)) & ~fits[np.arange(len(images)), best]
+        )
         found += [
             (images[at], names[category], names[best[at]], scores[at])
             for at in np.flatnonzero(doubted)
@@ -140,28 +144,59 @@ def _label_matrices(
 def _folds(rows: np.ndarray, given: sparse.csr_array, families: np.ndarray) -> np.ndarray:
     """A fold for each of the rows, and -1 for other images. The families of each category are dealt out in turn."""
     _, firsts, family = np.unique(families[rows], return_index=True, return_inverse=True)
-    category = given.indices[given.indptr[rows[firsts]]]
+    category = _first_categories(given, rows[firsts])
     folds = np.full(len(families), -1)
     folds[rows] = (np.argsort(np.lexsort((firsts, category))) % FOLDS)[family]
     return folds
 
 
-def _calibrate(model: _Discriminants, rows: np.ndarray, allowed: sparse.csr_array) -> tuple[float, float, float]:
+def _slip_chances(
+    model: _Discriminants, rows: np.ndarray, allowed: sparse.csr_array, families: np.ndarray
+) -> np.ndarray:
+    """For each image, the chance that a slip from its predicted category gives its label, going by other families.
+
+    Without this, labels that are mostly confused with one similar category would pass for the classifier's errors.
+    """
+    predicted, fits = np.zeros(len(families), np.int64), np.zeros(len(families), bool)
+    for images, logits in model.logits(rows):
+        predicted[images] = logits.argmax(axis=1)
+        fits[images] = allowed[images, predicted[images]] > 0
+    source, label, slipped = predicted[rows], _first_categories(model.given, rows), ~fits[rows]
+    seen = np.unique(np.column_stack([families[rows], source, label])[slipped], axis=0)
+    counts = sparse.csr_array((np.ones(len(seen)), tuple(seen.T[1:])), (len(model.prior),) * 2)
+    alike, total = counts[source, label] - slipped, counts.sum(axis=1)[source] - slipped
+    prior = (allowed @ model.prior)[rows]
+    estimates = ((alike + added * prior) / (total + added) for added in _RANDOM_SLIPS)
+    chances = np.zeros(len(families))
+    chances[rows] = max(estimates, key=lambda estimate: np.log(estimate[slipped]).sum())
+    return chances
+
+
+def _calibrate(
+    model: _Discriminants, rows: np.ndarray, allowed: sparse.csr_array, slips: np.ndarray
+) -> tuple[float, float, float]:
     """The likeliest factor for the logits and share of noise, and the share of the labels' entropy explained."""
     images, logits = map(np.concatenate, zip(*model.logits(rows), strict=True))
     fits = allowed[images].toarray() > 0
 
-    def best_noise(log_sharpness: float) -> optimize.OptimizeResult:
-        chances = special.softmax(float(np.exp(log_sharpness)) * logits + np.log(model.prior), axis=1)
-        lift = _lift(chances, fits, model.prior)
-        return optimize.minimize_scalar(lambda noise: -np.log(noise + (1 - noise) * lift).mean(), bounds=(0, 0.5))
+    def best_noise(sharpness: float) -> optimize.OptimizeResult:
+        chances = special.softmax(sharpness * logits + np.log(model.prior), axis=1)
+        right, wrong = _chance_of(fits, chances), slips[images]
+        return optimize.minimize_scalar(lambda noise: -np.log(right + noise * (wrong - right)).mean(), bounds=(0, 0.5))
 
-    best = optimize.minimize_scalar(lambda log: best_noise(log).fun, bounds=(-6, 2), options={"xatol": 0.02})
+    # Where categories do not overlap, blunt logits explain a few slips as well as noise does. So the likelihood has
+    # two peaks, and a prior favours the sharper.
+    tried = {sharpness: best_noise(sharpness) for sharpness in _SHARPNESSES}
+    sharpness = min(tried, key=lambda each: tried[each].fun - np.log(each) / len(rows))
     entropy = -np.log(fits @ model.prior).mean()
-    explained = -best.fun - np.log(len(rows)) / len(rows)  # less what two fitted numbers gain by chance, as in BIC
-    return float(np.exp(best.x)), best_noise(best.x).x, explained / max(entropy, 1e-3)
+    explained = entropy - tried[sharpness].fun - np.log(len(rows)) / len(rows)  # less BIC's price of two fitted numbers
+    return sharpness, tried[sharpness].x, explained / max(entropy, 1e-3)
 
 
-def _lift(chances: np.ndarray, fits: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """How many times likelier each image's labels are for it than for any image."""
-    return (chances * fits).sum(axis=1, dtype=np.float64) / (fits @ prior)
+def _chance_of(fits: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """That each image is of one of the categories that it has or may have."""
+    return (chances * fits).sum(axis=1, dtype=np.float64)
+
+
+def _first_categories(given: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    return given.indices[given.indptr[rows]]

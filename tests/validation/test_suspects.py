@@ -29,7 +29,7 @@ def suspects(features, categories, uncertain=None, families=None):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("sizes", [(50, 50, 50, 50), (400, 20)])
 def test_swapped_labels_are_found_with_their_true_category(sizes, seed):
-    features, categories = draw(sizes, seed)
+    features, categories = draw(sizes, seed, apart=1.5)
     assert suspects(features, categories) == set()
     planted = {(3, "bee", "ant"), (17, "bee", "ant"), (len(features) - 1, "ant", categories[-1][0])}
     for image, wrong, _ in planted:
@@ -75,3 +75,14 @@ def test_too_few_categories_or_images_give_no_answer(sizes):
 
 def test_blank_features_give_no_answer():
     assert suspects(np.zeros((40, 8), np.float16), draw((20, 20))[1]) is None
+
+
+def test_slips_into_a_similar_category_are_found():
+    random = np.random.default_rng(0)
+    truth = np.repeat(np.arange(12), 100)
+    centres = 3 * np.repeat(random.standard_normal((6, 32)), 2, axis=0) + random.standard_normal((12, 32))
+    features = centres[truth] + random.standard_normal((1200, 32))
+    labels = np.where(np.arange(1200) % 20 == 0, truth ^ 1, truth)
+    found = suspects(features, [[str(label)] for label in labels])
+    planted = {(image, str(labels[image]), str(truth[image])) for image in range(0, 1200, 20)}
+    assert len(found ^ planted) <= 3
