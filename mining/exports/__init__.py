@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from mining.catalog import Catalog
+from mining.catalog.boxes import has_box
 from mining.catalog.findings import Findings
 from mining.catalog.pictures import Pictures
 from mining.catalog.sources import FOLDER, check_outside_sources
@@ -16,11 +17,12 @@ from mining.execution.engine import Runner
 from mining.execution.progress import Progress
 from mining.exports.coco import write_coco
 from mining.exports.crops import write_crops
-from mining.exports.tables import write_matrix, write_occurrences
-from mining.io.outputs import local_path
+from mining.exports.keep import MAX_DROP, DropRules, keep_list
+from mining.exports.tables import write_matrix, write_table
+from mining.io.outputs import check_file, local_path
 from mining.io.storage import Location
 
-FORMATS = ("coco", "csv", "crops", "matrix")
+FORMATS = ("coco", "csv", "crops", "matrix", "keep")
 
 _IMAGES = f"""
     SELECT i.*, if(is_reference, reference_root, root) AS root FROM all_images i JOIN all_runs USING (run_id)
@@ -49,25 +51,43 @@ def export(
     pattern: Sequence[str] = (),
     unconfirmed: bool = False,
     everywhere: bool = False,
+    drop: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
+    max_drop: float = MAX_DROP,
     images: Location | None = None,
     weights: Location | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> Path:
-    """COCO and crops are labels, so they keep to images of a pattern's own category unless `everywhere`."""
+    """COCO and crops are labels, so they keep to images of a pattern's own category unless `everywhere`.
+
+    The format "keep" drops copies and marks, the kinds of finding in `drop` and the files of each `pattern`, but not
+    the kinds in `keep`, and at most the share `max_drop` of a category.
+    """
     format, progress = format.strip().lower(), progress or Progress()
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
     catalog = Catalog.open(catalog)
     check_outside_sources(out, FOLDER if format == "crops" else format, catalog, images=images)
+    if format == "keep":
+        if (category, method, top, unconfirmed) != (None, None, None, False):
+            raise InputError("A keep list has every image. Choose what it drops with --drop, --keep and --pattern.")
+        rules = DropRules.of(drop, keep, catalog.patterns(ids=pattern).to_pylist() if pattern else [], max_drop)
+        check_file(out, format)
+        write_table(keep_list(catalog, rules, Pictures(catalog, images), progress), out, format)
+        return local_path(out)
+    if drop or keep or max_drop != MAX_DROP:
+        raise InputError("--drop, --keep and --max-drop go with --format keep.")
     patterns = catalog.patterns(category, method, top, unconfirmed, pattern)
     if not len(patterns):
         progress.note("No patterns were chosen, so the export is empty. --unconfirmed includes the candidates.")
+    elif format in ("coco", "crops") and not any(map(has_box, patterns.to_pylist())):
+        progress.note("A style has no box, so the export is empty. --format csv lists its files.")
     findings = _findings(catalog, patterns, format, everywhere)
     if format == "coco":
         write_coco(findings, out)
     elif format == "csv":
-        write_occurrences(findings, out)
+        write_table(findings.table(), out, format)
     elif format == "crops":
         write_crops(findings, Pictures(catalog, images), out, progress)
     else:

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
+from mining.catalog.boxes import without_styles
 from mining.catalog.findings import Findings, label
 from mining.io.outputs import check_file, output_file
 
@@ -22,6 +23,7 @@ def check_coco_file(out: str | os.PathLike[str]) -> Path:
 
 def write_coco(findings: Findings, out: str | os.PathLike[str]) -> None:
     """A box's category is its pattern's. Images and categories keep the source's ids, unless sources share them."""
+    findings = without_styles(findings)
     images = findings.images.select(["image_id", "source_id", "root", "path", "width", "height"]).to_pylist()
     image_ids = coco_ids({image["image_id"]: image["source_id"] for image in images})
     names = sorted({*findings.category_ids, *map(label, findings.patterns.to_pylist())})

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+from mining.catalog.boxes import without_styles
 from mining.catalog.findings import Findings, label
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, cut_out, save_picture
 from mining.collection import UnreadableImage
@@ -16,6 +17,7 @@ from mining.io.outputs import file_name, image_file_name, output_folder
 
 def write_crops(findings: Findings, pictures: Pictures, out: str | os.PathLike[str], progress: Progress) -> None:
     """CATEGORY/PATTERN_ID/NAME-IMAGE_ID.jpg, at full resolution. Further instances end in -1, -2 and so on."""
+    findings = without_styles(findings)
     total, missing = len(findings.instances["image_id"].unique()), []
     with output_folder(out, "crops") as folder, progress.stage("crops", total, "images") as advance:
         for fault in in_threads(partial(_write_image_crops, pictures, folder), findings.by_image()):

@@ -1,4 +1,4 @@
-"""The two CSV exports: one row an occurrence, and one row an image."""
+"""The exports that are CSV files."""
 
 import os
 from collections.abc import Iterator
@@ -19,9 +19,8 @@ _SCORES_AT_ONCE = 20_000_000
 _IMAGE_COLUMNS = ["path", "image_id", "split", "categories"]
 
 
-def write_occurrences(findings: Findings, out: str | os.PathLike[str]) -> None:
-    table = findings.table()
-    with _csv_file(out, "csv") as stream:
+def write_table(table: pa.Table, out: str | os.PathLike[str], kind: str) -> None:
+    with _csv_file(out, kind) as stream:
         write_csv(table, stream)
 
 

@@ -12,35 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mining.catalog import Catalog
+from mining.catalog.audit import audits_of
 from mining.catalog.pictures import Row
-from mining.catalog.schema import COPIES_FILE
 from mining.catalog.superseding import labelling
 from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
+from mining.report.exhibits import exhibits_of
 
 MOST_FILES = 500  # listed for a pattern
 MOST_PATTERNS = 40  # drawn on an image, each with all of its boxes
-MOST_COPIES = 6  # pairs that are pictured
 
+_CHOSEN = """
+    FROM patterns WHERE pattern_id IN (SELECT unnest(?::TEXT[])) ORDER BY category NULLS FIRST, method, run_id, rank
+"""
 _EXAMPLES = """
     FROM examples SEMI JOIN chosen USING (pattern_id) SEMI JOIN pictured USING (image_id)
     ORDER BY pattern_id, score DESC, image_id
 """
-# A pair for each kind of difference before a second of any.
-_COPIES_ACROSS_SPLITS = f"""
-    FROM copies WHERE split <> other_split
-    ORDER BY row_number() OVER (PARTITION BY difference ORDER BY image_id, other_image_id), difference
-    LIMIT {MOST_COPIES}
-"""
-_COPY_COUNTS = """
-    SELECT count(*) AS pairs, count(*) FILTER (split <> other_split) AS across_splits,
-        (SELECT count(DISTINCT id) FROM (SELECT unnest([image_id, other_image_id]) AS id FROM copies)) AS images
-    FROM copies
-"""
 _IMAGES = f"""
     SELECT i.* FROM current_images i JOIN runs USING (run_id)
     WHERE status = 'ok' AND image_id IN (
-        SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id)
-        UNION SELECT unnest([image_id, other_image_id]) FROM ({_COPIES_ACROSS_SPLITS})
+        SELECT image_id FROM examples SEMI JOIN chosen USING (pattern_id) UNION SELECT unnest($audited::TEXT[])
     )
     {ONE_ROW_AN_IMAGE}
 """
@@ -127,10 +118,16 @@ class Category:
 
 
 class Content:
-    """Of the `chosen` rows of the patterns table. The long lists stay in Arrow until their page is written."""
+    """Of the `listed` rows of the patterns table, and the audit's. Long lists stay in Arrow until they are written."""
 
-    def __init__(self, catalog: Catalog, chosen: pa.Table) -> None:
-        pictured = catalog.query(_IMAGES, tables={"chosen": chosen})
+    def __init__(self, catalog: Catalog, listed: pa.Table) -> None:
+        self.audits = audits_of(catalog)
+        self.exhibits = exhibits_of([finding for audit in self.audits for finding in audit.findings])
+        self.listed = len(listed)
+        wanted = [pattern["pattern_id"] for finding in self.exhibits for pattern in finding.patterns]
+        chosen = catalog.query(_CHOSEN, [wanted + listed["pattern_id"].to_pylist()])
+        audited = [tile["image_id"] for exhibit in self.exhibits.values() for tile in exhibit.tiles]
+        pictured = catalog.query(_IMAGES, {"audited": audited}, {"chosen": chosen})
 
         def query(statement: str) -> pa.Table:
             return catalog.query(statement, tables={"chosen": chosen, "pictured": pictured})
@@ -141,14 +138,6 @@ class Content:
         ]
         self.patterns = {row["pattern_id"]: Pattern(row) for row in chosen.to_pylist()}
         self.images = {row["image_id"]: row for row in pictured.to_pylist()}
-        # None where no run has looked for copies, as in format 1.
-        searched = any(COPIES_FILE in stored.files for run in catalog.runs for stored in (run, *run.scans))
-        self.copy_counts: Row | None = query(_COPY_COUNTS).to_pylist()[0] if searched else None
-        self.copies: list[Row] = [
-            pair
-            for pair in query(_COPIES_ACROSS_SPLITS).to_pylist()
-            if pair["image_id"] in self.images and pair["other_image_id"] in self.images
-        ]
         self.readable = query("SELECT count(*) FROM images WHERE status = 'ok' AND NOT is_reference")[0][0].as_py()
         self.skipped = query("SELECT path, status FROM images WHERE status <> 'ok' ORDER BY path")
         self.methods = sorted({pattern.row["method"] for pattern in self.patterns.values()})

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from mining.catalog.boxes import without_styles
 from mining.catalog.findings import Findings, label
 from mining.catalog.pictures import Row, save_picture
 from mining.collection import decode, read_image_bytes
@@ -29,6 +30,7 @@ def check_overlays(out: str | os.PathLike[str], images: int) -> Path:
 
 def write_overlays(findings: Findings, out: str | os.PathLike[str]) -> None:
     """A PNG file for one image, or else a folder with a JPEG for each image that has occurrences."""
+    findings = without_styles(findings)
     if is_png(out):
         for image in findings.images.to_pylist():
             save_png(_overlay(image, findings.instance_table().to_pylist()), out)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mining.catalog import Catalog
+from mining.catalog.boxes import has_box
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.sources import check_outside_sources
 from mining.catalog.views import IS_OWN
@@ -59,7 +60,7 @@ def write_sheet(
     pictures = Pictures(catalog, images)
     pairs = [(row, example["image"]) for example in examples]
     masks = pixel_masks(catalog, pictures, pairs, Runner(None, progress, device))
-    drawn = zip(examples, in_threads(partial(_views, pictures, masks), examples), strict=True)
+    drawn = zip(examples, in_threads(partial(_views, pictures, masks, row), examples), strict=True)
     cells = [(example, views) for example, views in drawn if views]
     if not cells:
         raise InputError(f"Cannot read {examples[0]['image']['path']} or the pattern's other images. {MOVED_HINT}")
@@ -67,7 +68,9 @@ def write_sheet(
     return file
 
 
-def _views(pictures: Pictures, masks: dict[tuple[str, str], np.ndarray], example: Row) -> list[Image.Image]:
+def _views(
+    pictures: Pictures, masks: dict[tuple[str, str], np.ndarray], pattern: Row, example: Row
+) -> list[Image.Image]:
     image, occurrence = example["image"], example["occurrence"]
     windows = whole_window(image), crop_window(occurrence, image)
     try:
@@ -75,6 +78,8 @@ def _views(pictures: Pictures, masks: dict[tuple[str, str], np.ndarray], example
     except UnreadableImage:
         return []
     views = [view_of(picture, image, window, _SIDE) for window in windows]
+    if not has_box(pattern):
+        return views[:1]
     for view, window in zip(views, windows, strict=True):
         draw_boxes(view, window, [example["boxes"]])
     if (mask := masks.get((occurrence["pattern_id"], image["image_id"]))) is not None:
@@ -90,7 +95,9 @@ def _lay_out(pattern: Row, cells: list[tuple[Row, list[Image.Image]]]) -> Image.
     sheet = Image.new("RGB", (_ACROSS * step + 3 * _GAP, _HEADER + math.ceil(len(cells) / _ACROSS) * height), PAPER)
     pen = ImageDraw.Draw(sheet)
     title = f"{pattern['kind'].capitalize()} {pattern['rank']} of {pattern['category'] or 'the whole collection'}"
-    pen.text((2 * _GAP, 12), f"{pattern['name']}: {title}" if pattern["name"] else title, INK, font(24))
+    title = f"{pattern['name']}: {title}" if pattern["name"] else title
+    pen.text((2 * _GAP, 12), title, INK, font(24))
+    pen.text((4 * _GAP + pen.textlength(title, font(24)), 21), pattern["shortcut_reason"] or "", INK, font(14))
     pen.text((2 * _GAP, 44), _figures(pattern), QUIET, font(14))
     for index, (example, views) in enumerate(cells):
         left, top = 2 * _GAP + index % _ACROSS * step, _HEADER + index // _ACROSS * height

@@ -3,13 +3,16 @@
 import os
 import shutil
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+import pyarrow as pa
 
 from mining.catalog import Catalog
+from mining.catalog.boxes import has_box
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, save_picture
 from mining.catalog.sources import FOLDER, check_outside_sources
 from mining.catalog.spreadsheet import write_csv
@@ -45,10 +48,11 @@ def write_report(
     with output_folder(out, "report") as folder:
         patterns = catalog.patterns(unconfirmed=unconfirmed)
         content = Content(catalog, patterns)
-        with (folder / "patterns.csv").open("w", encoding="utf-8", newline="") as stream:
-            write_csv(patterns, stream)
-        for name in "categories", "patterns", "images":
+        for name in "categories", "patterns", "images", "findings":
             (folder / name).mkdir()
+        _write_download(patterns, folder / "patterns.csv")
+        for finding, exhibit in content.exhibits.items():
+            _write_download(finding.table(), folder / exhibit.download)
         for file in Path(__file__).with_name("static").iterdir():
             shutil.copyfile(file, folder / file.name)
         missing = _write_pictures(content, pictures, folder, progress)
@@ -61,6 +65,11 @@ def write_report(
         )
         _write_pages(templates, content, folder, progress)
     return local_path(out) / "index.html"
+
+
+def _write_download(table: pa.Table, file: Path) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        write_csv(table, stream)
 
 
 @cache
@@ -83,11 +92,12 @@ def _first_examples(content: Content) -> list[tuple[Row, Row]]:
 def _write_pictures(content: Content, pictures: Pictures, folder: Path, progress: Progress) -> dict[str, str]:
     """One JPEG an image, which all its tiles share. Returns why some are missing, by image id."""
     sides = dict.fromkeys(content.images, _PICTURE_SIDES[0])
-    for pattern in content.patterns.values():
-        for example in (example for examples in pattern.examples.values() for example in examples):
-            image = content.images[example["image_id"]]
-            zoom = graphics.whole_window(image).side / graphics.crop_window(example, image).side
-            sides[image["image_id"]] = min(max(sides[image["image_id"]], round(zoom * _CROP_PIXELS)), _PICTURE_SIDES[1])
+    groups = [examples for pattern in content.patterns.values() for examples in pattern.examples.values()]
+    groups += [exhibit.tiles for finding, exhibit in content.exhibits.items() if finding.patterns]
+    for example in chain(*groups):
+        image = content.images[example["image_id"]]
+        zoom = graphics.whole_window(image).side / graphics.crop_window(example, image).side
+        sides[image["image_id"]] = min(max(sides[image["image_id"]], round(zoom * _CROP_PIXELS)), _PICTURE_SIDES[1])
 
     rows, missing = list(content.images.values()), {}
     with progress.stage("pictures", len(rows), "images") as advance:
@@ -133,7 +143,7 @@ def _templates(**facts: object) -> jinja2.Environment:
         auto_reload=False,
         undefined=jinja2.StrictUndefined,
     )
-    templates.globals |= facts | {"graphics": graphics}
+    templates.globals |= facts | {"graphics": graphics, "has_box": has_box}
     templates.filters |= {
         "file": _file,
         "percent": graphics.percent,

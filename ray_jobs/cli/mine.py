@@ -75,10 +75,12 @@ def mine(
             engine=chosen,
             progress=ConsoleProgress(),
         )
-    print_summary(catalog)
+    has_findings = print_summary(catalog)
     quoted = shlex.quote(out)
     print(f"\nNext:\n  fieldmark report {quoted} --out {shlex.quote(out.rstrip('/') + '-report')}")
     print(f"  fieldmark patterns {quoted} --top 3")
+    if has_findings:
+        print(f"  fieldmark export {quoted} --format keep --out keep.csv")
 
 
 @contextmanager

@@ -13,8 +13,12 @@ from ray_jobs.cli.output import printable
 def export(
     catalog: CatalogPath,
     export_format: Annotated[
-        Literal["coco", "csv", "crops", "matrix"],
-        Option("--format", case_sensitive=False, help="Boxes, occurrences, cut-out boxes, or all images' scores."),
+        Literal["coco", "csv", "crops", "matrix", "keep"],
+        Option(
+            "--format",
+            case_sensitive=False,
+            help="Boxes, occurrences, cut-out boxes, all images' scores, or each image with keep or drop.",
+        ),
     ],
     out: Annotated[str, Option(help="The file to write; for crops, a folder.", show_default=False)],
     category: choices.Category = None,
@@ -25,6 +29,13 @@ def export(
     everywhere: Annotated[
         bool, Option("--everywhere", help="For coco and crops: also boxes in images outside a pattern's category.")
     ] = False,
+    drop: Annotated[
+        list[str] | None, Option(help="For keep: also drop styles, backgrounds or suspects. Repeatable.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(help="For keep: do not drop copies, marks or shortcuts. Repeatable.")
+    ] = None,
+    max_drop: Annotated[float, Option(help="For keep: the largest share of a category to drop.")] = 0.5,
     images: choices.Images = None,
     weights: choices.Weights = None,
     device: Device = "auto",
@@ -42,6 +53,9 @@ def export(
         pattern=pattern or (),
         unconfirmed=unconfirmed,
         everywhere=everywhere,
+        drop=drop or (),
+        keep=keep or (),
+        max_drop=max_drop,
         images=images,
         weights=weights,
         device=device,

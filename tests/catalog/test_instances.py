@@ -58,10 +58,10 @@ def test_the_report_draws_every_box(catalog, tmp_path):
     page = read_page(report / f"patterns/{digest('cat-1')}.html")
     assert len(page.select(".tile .box")) == len(MANY)
     assert page.select("details td")[-1].text == str(len(MANY))
-    assert "Copies were not recorded" in read_page(report / "index.html").text
+    assert len(read_page(report / "index.html").select(".checks .unchecked")) == 6
 
 
-def test_the_report_pictures_copies_across_splits_and_gives_the_notes(shelf, tmp_path):
+def test_the_report_counts_copies_once_and_gives_the_notes(shelf, tmp_path):
     pairs = [("cat/0.jpg", "cat/1.jpg", "fit"), ("dog/0.jpg", "dog/1.jpg", "held_out")]
     rows = [
         dict(zip(schema.COPIES.names, ("run", digest(one), digest(other), "mirrored", split, "held_out"), strict=True))
@@ -74,7 +74,5 @@ def test_the_report_pictures_copies_across_splits_and_gives_the_notes(shelf, tmp
     assert len(catalog.query("FROM copies")) == 2
     index = mining.write_report(catalog, tmp_path / "report")
     page = read_page(index)
-    assert "4 images form 2 pairs, 1 of them across splits" in page.select_one("#copies").text
-    assert [picture["alt"] for picture in page.select("#copies img")] == ["cat/0.jpg", "cat/1.jpg"]
-    assert all((index.parent / picture["src"]).is_file() for picture in page.select("#copies img"))
+    assert "Compared 6 images, of which 4 have a copy" in page.select_one(".checks").text
     assert "only 2 independent images remain" in page.header.text

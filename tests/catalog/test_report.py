@@ -1,5 +1,4 @@
 import shutil
-from operator import itemgetter
 from pathlib import Path
 from urllib.parse import unquote
 from urllib.request import urlopen
@@ -54,7 +53,8 @@ def page(browser):
 
 
 def test_every_link_and_picture_is_in_the_folder(report, two_methods):
-    assert len(list(report.glob("patterns/*"))) == len(two_methods.patterns())
+    shown = two_methods.query("FROM patterns WHERE confirmed OR kind = 'overlay'")
+    assert len(list(report.glob("patterns/*"))) == len(shown)
     for file in report.rglob("*.html"):
         for tag in read_page(file).select("[href], [src]"):
             target = tag.get("href") or tag["src"]
@@ -206,10 +206,12 @@ def test_an_image_draws_a_few_boxes_and_the_others_on_request(page, two_methods,
 
 def test_shortcuts_are_on_the_overview_with_a_map_of_their_places(report, two_methods):
     flagged = {digest(row["pattern_id"]): row for row in two_methods.patterns().to_pylist() if row["likely_shortcut"]}
-    entries = {Path(entry.a["href"]).stem: entry for entry in read_page(report / "index.html").select("#shortcuts li")}
-    kind = itemgetter("category", "shortcut_reason")
-    assert sorted(kind(flagged[key]) for key in entries) == sorted(set(map(kind, flagged.values()))) != []
-    for key, entry in entries.items():
+    cards = read_page(report / "index.html").select(".findings > li")
+    linked = [[Path(link["href"]).stem for link in card.select("a[href^=patterns]")] for card in cards]
+    assert {key for keys in linked for key in keys} >= flagged.keys() != set()
+    entries = {keys[0]: card for keys, card in zip(linked, cards, strict=True) if card.select(".places")}
+    for key in entries.keys() & flagged.keys():
+        entry = entries[key]
         places = np.array(Image.open(urlopen(entry.select_one(".places img")["src"])).convert("RGBA"))[..., 3] > 0
         centres = two_methods.query(
             "SELECT (y + o.height / 2) / i.height, (x + o.width / 2) / i.width "

@@ -48,6 +48,11 @@ def listing_of(readers: list[TableReader], rows: list[Row], used: set[str] | Non
         some((reader.origin() for reader in readers), 2),
         category_ids={name: key for reader in readers for name, key in reader.category_ids().items()},
         used=frozenset({*(table.file.partition(":")[0] for table in tables), *(used or ())}),
+        notes=tuple(
+            f"Left out {table.dropped:,} image(s) that {table.file} says to drop."
+            for table in tables
+            if table.dropped is not None
+        ),
     )
 
 

@@ -3,17 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from dataclasses import dataclass, field
 
 from mining.collection.files import is_archive_name, is_image_name, is_other_media, is_paperwork, stem, suffix
 from mining.collection.listing import SourceOptions
 from mining.collection.locating import Locator
 from mining.collection.source import Source
-from mining.collection.tables.cells import Mark, mark_of
 from mining.collection.tables.columns import by_name
 from mining.collection.tables.documents import read_json, read_json_lines
 from mining.collection.tables.grids import markdown_rows, read_delimited, without_totals
+from mining.collection.tables.keep_lists import COLUMNS, is_keep_list, kept_rows
 from mining.collection.tables.parquet import read_parquet
 from mining.collection.tables.sidecars import Sidecars, find_sidecars
 from mining.collection.tables.table import Table, plain
@@ -28,8 +27,7 @@ _SEARCHED_BYTES = 2**20
 _MISSES_IN_A_ROW = 100
 _NOT_LABELS = re.compile(r"submission|\bpred(s|icted|ictions?)?\b", re.IGNORECASE)
 _LABEL_WORD = re.compile(r"\b\w{0,20}?(?:label|categor|class|annotat)\w{0,20}", re.IGNORECASE)
-_KEEP_COLUMNS = {"path", "category", "split", "group", "keep", "reason"}
-_OWN_COLUMNS = ({"patternid"}, {"runid", "imageid"}, {"path", "imageid", "split", "categories"}, _KEEP_COLUMNS)
+_OWN_COLUMNS = ({"patternid"}, {"runid", "imageid"}, {"path", "imageid", "split", "categories"}, set(COLUMNS))
 _OWN_TEXT = re.compile(r'"description"\s*:\s*"[^"]*Fieldmark|"pattern_id"|"tiny_categories"')
 
 
@@ -57,8 +55,12 @@ class Found:
 
 
 def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
-    """The table in a file, or those in a workbook."""
+    """The table in a file, or those in a workbook. A keep list that the user names loses the images to drop."""
+    tables = _load(locator, file, options)
+    return [kept_rows(locator.source, each) if locator.source.named and is_keep_list(each) else each for each in tables]
 
+
+def _load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
     def score(header: Sequence[str]) -> int:
         return len(by_name(header, options))
 
@@ -71,15 +73,7 @@ def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
         return [read_json_lines(locator.source, file, locator.source.read_text(file))]
     if ending == ".json":
         return [read_json(locator, file)]
-    table = without_totals(read_delimited(locator, file, score))
-    return [_kept_rows(table) if _KEEP_COLUMNS.issubset(table.header) else table]
-
-
-def _kept_rows(table: Table) -> Table:
-    """Fieldmark's `keep` export also lists the images to drop, and puts an apostrophe before a formula."""
-    kept = [mark_of(cell) is not Mark.ABSENT for cell in table.columns[table.header.index("keep")]]
-    columns = [[re.sub(r"^'(?=\s*[-=+@])", "", cell) for cell in compress(cells, kept)] for cells in table.columns]
-    return replace(table, columns=columns)
+    return [without_totals(read_delimited(locator, file, score))]
 
 
 def find_tables(locator: Locator, options: SourceOptions) -> Found:

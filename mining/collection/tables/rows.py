@@ -172,6 +172,8 @@ class TableReader:
         assert self.columns.category is not None
         if chosen := self.options.category_separator:
             return _NAMED_SEPARATORS.get(chosen.lower(), chosen)
+        if self.whole.dropped is not None:  # A keep list has several labels as JSON.
+            return None
         title = self.whole.header[self.columns.category].strip()
         separator, is_certain = find_separator(
             cells, plain(title).endswith("s") and not plain(title).endswith(("ss", "species", "sis"))

@@ -15,6 +15,7 @@ class Table:
     columns: list[list[Any]]
     is_located: bool = False  # The first column holds paths from the source's root, which need no looking up.
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of the columns that the file declares as classes
+    dropped: int | None = None  # Of a keep list, how many images it left out.
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
