@@ -67,6 +67,17 @@ class SelectionSettings(Options):
     identical_correlation: float = Field(default=0.85, ge=0, le=1)
 
 
+class AuditSettings(Options):
+    """docs/audit.md explains each."""
+
+    overlays: bool = True
+    styles: bool = True
+    fewest_images: int = Field(default=4, ge=4)
+    tries_an_image: float = Field(default=0.1, ge=0)
+    reference: int = Field(default=32, ge=4)
+    least_lead: float = Field(default=4.5, gt=0)
+
+
 class FinetuneSettings(Options):
     """docs/finetuning.md describes each."""
 
@@ -102,6 +113,7 @@ class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
     sample: SampleSettings = SampleSettings()
     selection: SelectionSettings = SelectionSettings()
+    audit: AuditSettings = AuditSettings()
     finetune: FinetuneSettings | None = None
     seed: int = Field(default=0, ge=0)
     source: dict[str, str] = {}
