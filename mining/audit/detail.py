@@ -18,6 +18,7 @@ class Picture(NamedTuple):
     pixels: np.ndarray  # uint8 [height, width, 3], upright and perhaps reduced
     width: int  # of the original
     height: int
+    quality: int | None = None  # if it is a JPEG
 
     @property
     def size(self) -> np.ndarray:
@@ -29,7 +30,7 @@ def picture_of(data: bytes) -> Picture:
     decoded = decode(data, at_least=3 * WORKING_SIDE // 4)
     pixels = np.asarray(decoded.image)
     zoom = min(WORKING_SIDE / (pixels.shape[0] * pixels.shape[1]) ** 0.5, 1)
-    return Picture(zoomed(pixels, zoom), decoded.width, decoded.height)
+    return Picture(zoomed(pixels, zoom), decoded.width, decoded.height, decoded.quality)
 
 
 def resized(image: np.ndarray, size: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:

@@ -10,8 +10,7 @@ from mining.audit.detail import Picture, band_of, evened, grey_of, resized
 from mining.audit.template import Fit, Template
 
 _LONG_SIDE, _SHORT_SIDE = 128, 16  # pixels: a template is reduced to the first, unless it would fall below the second
-import os
-BOLD = float(os.environ.get("BOLD", 5))
+_BOLD = 5  # grey levels of detail
 _LINE = 31  # template pixels
 _MOST_PICTURES = 16
 _MARGIN = 20  # template pixels around a mark in which more of it is looked for, and more around a large one
@@ -77,7 +76,7 @@ def _clearest_colour(bands: np.ndarray) -> np.ndarray:
     colour *= np.sign(colour[abs(colour).argmax()]) / 3**0.5 / np.linalg.norm(colour)
     # Weaker, for a bold mark: then faint look-alikes stay below the contrast that is evened out.
     weakest = np.quantile(np.sqrt(np.square(bands @ colour).mean(axis=(1, 2))), 0.1)
-    return (colour * min(BOLD / max(weakest, 1e-6), 1)).astype(np.float32)
+    return (colour * min(_BOLD / max(weakest, 1e-6), 1)).astype(np.float32)
 
 
 def _region(agrees: np.ndarray, inner: tuple[slice, slice], gap: int) -> np.ndarray:

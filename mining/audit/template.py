@@ -1,4 +1,4 @@
-"""A mark's look, and where it best fits in a picture."""
+"""A mark's look, and where it fits in a picture."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,10 +7,13 @@ import cv2
 import numpy as np
 
 from mining.audit.detail import Picture, detail_of, zoomed
+from mining.geometry.boxes import iou
 
 _SLIP = 3.0  # pixels by which a template's length grows from one scale to the next
 _LARGEST_STEP = 0.1
 _HALO, _OVERHANG = 3, 6  # template pixels: around the mark, and those that may lie outside the picture
+_MOST_FITS = 32  # at one scale
+_SAME_FIT = 0.1  # an IoU
 
 
 class Fit(NamedTuple):
@@ -42,23 +45,24 @@ class Template:
         reach = fit.scale * np.maximum(self.size / 2 - _HALO / self.zoom, self.size / 4)
         return np.concatenate([fit.centre - reach, fit.centre + reach])
 
-    def best_fit(self, picture: Picture, centres: np.ndarray, scales: np.ndarray) -> Fit:
-        """Among those with a centre in the box `centres`."""
-        best = Fit(0.0, (centres[:2] + centres[2:]) / 2, 1.0)
+    def fits(self, picture: Picture, centres: np.ndarray, scales: np.ndarray, least: float = np.inf) -> list[Fit]:
+        """Among those with a centre in the box `centres`: the best, and then any elsewhere that score `least`."""
+        found = [Fit(0.0, (centres[:2] + centres[2:]) / 2, 1.0)]
         reach = scales.max() * self.size / 2 + 2 / self.zoom
         start = np.floor(np.maximum(centres[:2] - reach, -_OVERHANG / self.zoom)).astype(int)
         stop = np.ceil(np.minimum(centres[2:] + reach, picture.size + _OVERHANG / self.zoom)).astype(int)
         if (stop <= start).any():
-            return best
+            return found
         detail = detail_of(zoomed(cut(picture.pixels, start, stop), self.zoom), self.colour)
         for scale in scales.tolist():
-            weights = self._at(scale)
-            if weights.shape[0] <= detail.shape[0] and weights.shape[1] <= detail.shape[1]:
-                _, score, _, corner = cv2.minMaxLoc(cv2.matchTemplate(detail, weights, cv2.TM_CCORR))
-                if score > best.score:
-                    middle = (np.add(corner, np.divide(weights.shape[::-1], 2))) / detail.shape[::-1]
-                    best = Fit(score, start + middle * (stop - start), scale)
-        return best
+            for score, middle in _peaks(detail, self._at(scale), least):
+                found.append(Fit(score, start + middle / detail.shape[::-1] * (stop - start), scale))
+        best, *others = sorted(found, key=lambda fit: -fit.score)
+        kept = [best]
+        for fit in others:
+            if fit.score >= least and all(iou(self.box(fit), self.box(each)) < _SAME_FIT for each in kept):
+                kept.append(fit)
+        return kept
 
     def _at(self, scale: float) -> np.ndarray:
         if scale not in self._scaled:
@@ -71,3 +75,16 @@ def cut(pixels: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The pixels between two corners (x, y). Beyond the picture, its edge is repeated."""
     size = stop - start
     return cv2.getRectSubPix(pixels, size.tolist(), (start + (size - 1) / 2).tolist())
+
+
+def _peaks(detail: np.ndarray, weights: np.ndarray, least: float) -> list[tuple[float, np.ndarray]]:
+    """The score and the centre of the best place for the weights, and of others apart from it that score `least`."""
+    height, width = weights.shape
+    if height > detail.shape[0] or width > detail.shape[1]:
+        return []
+    scores, peaks = cv2.matchTemplate(detail, weights, cv2.TM_CCORR), list[tuple[float, np.ndarray]]()
+    while len(peaks) < _MOST_FITS and (not peaks or peaks[-1][0] >= least):
+        _, score, _, (x, y) = cv2.minMaxLoc(scores)
+        peaks.append((score, np.array([x + width / 2, y + height / 2])))
+        scores[max(y - height, 0) : y + height, max(x - width, 0) : x + width] = -1
+    return peaks

@@ -16,6 +16,7 @@ MAX_PIXELS = 250_000_000
 MAX_SIDE = 500_000
 _LIMITS = f"the limits are {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} pixels a side"
 PREFIX_BYTES = 32
+_TABLE_SUM_AT_50 = 3688  # of the JPEG standard's example table for brightness, which libjpeg scales
 # Larger images take turns, so that memory does not grow with the number of threads.
 _HEAVY_PIXELS = 50_000_000
 _heavy_turn = threading.Lock()
@@ -48,6 +49,7 @@ class Decoded:
     image: Image.Image
     width: int
     height: int
+    quality: int | None = None  # if it is a JPEG: from 1 to 100, on libjpeg's scale
 
 
 class Header(NamedTuple):
@@ -71,7 +73,7 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
             image.load()
             stream.must_have_more = False
             orientation = _orientation(image)
-            profile = image.info.get("icc_profile")
+            profile, quality = image.info.get("icc_profile"), _quality(image)
             image = to_8_bits(image)
             if at_least and (factor := min(image.size) // (2 * at_least)) > 1:
                 image = image.reduce(factor)
@@ -80,7 +82,7 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
                 image = image.transpose(_UPRIGHT[orientation])
     for applied in "exif", "xmp", "icc_profile":  # Whoever saves the picture would apply them again.
         image.info.pop(applied, None)
-    return Decoded(image, height, width) if orientation >= 5 else Decoded(image, width, height)
+    return Decoded(image, height, width, quality) if orientation >= 5 else Decoded(image, width, height, quality)
 
 
 def read_header(stream: IO[bytes]) -> Header:
@@ -122,6 +124,14 @@ def _orientation(image: Image.Image) -> int:
     except Exception:  # Damaged metadata does not spoil the picture.
         return 1
     return int(orientation) if orientation in _UPRIGHT else 1
+
+
+def _quality(image: Image.Image) -> int | None:
+    """The setting at which libjpeg would quantise brightness as coarsely."""
+    if not (table := getattr(image, "quantization", {}).get(0)):
+        return None
+    percent = 100 * sum(table) / _TABLE_SUM_AT_50
+    return max(round(100 - percent / 2 if percent <= 100 else 5000 / percent), 1)
 
 
 class _WholeStream(io.BytesIO):

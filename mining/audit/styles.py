@@ -1,0 +1,105 @@
+"""Styles: ranges of a whole-image measure that a target's images fall in, and few others do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from mining.audit.measures import HUES, MEASURES
+from mining.settings import AuditSettings
+
+# What is looked for, and its measures. A target gets at most one style of each kind.
+KINDS = {
+    "colour cast": HUES,
+    "brightness": ("brightness", "white level", "black level", "pure white"),
+    "greyscale": ("saturation",),
+    "blur": ("sharpness",),
+    "size or shape": ("side", "aspect ratio"),
+    "JPEG quality": ("JPEG quality",),
+}
+# What low values mean, and high ones. None where they say more about what is shown than about how.
+_WORDS = {hue: (None, f"a colour cast: {hue}") for hue in HUES} | {
+    "brightness": ("dark as a whole", "bright as a whole"),
+    "white level": ("dim, with no white", None),
+    "black level": (None, "washed out, with no black"),
+    "pure white": (None, "bright or overexposed"),
+    "saturation": ("greyscale or nearly so", None),
+    "sharpness": ("blurred", "sharpened or grainy"),
+}
+# A source has one value of these, which may lie between those of other sources.
+_OF_THE_FILE = {
+    "aspect ratio": "{} times as wide as high",
+    "side": "as large as a square of {} pixels a side",
+    "JPEG quality": "saved at a JPEG quality of {}",
+}
+_MOST_CUTS = 48
+
+
+class Style(NamedTuple):
+    measure: str
+    low: float = -np.inf
+    high: float = np.inf
+
+    def scores(self, measures: np.ndarray) -> np.ndarray:
+        """For [images, MEASURES]: how far within the range each lies. Negative outside, and NaN if it is unknown."""
+        values = measures[:, MEASURES.index(self.measure)]
+        return np.minimum(values - self.low, self.high - values)
+
+    def words(self, measures: np.ndarray) -> str:
+        """What the images are like, given the measures of some that have it."""
+        if self == BORDER:
+            return "a border or bars around the picture"
+        if self.measure in _WORDS:
+            return _WORDS[self.measure][self.high == np.inf] or ""
+        low, high = np.quantile(measures[:, MEASURES.index(self.measure)], [0, 1])
+        if self.measure == "JPEG quality" and low > 100:
+            return "not saved as JPEG"
+        ends = dict.fromkeys(f"{end:.2f}" if self.measure == "aspect ratio" else f"{end:.0f}" for end in (low, high))
+        return _OF_THE_FILE[self.measure].format(" to ".join(ends))
+
+
+BORDER = Style("border", 0.5)
+
+
+def find_styles(own: np.ndarray, reference: np.ndarray, settings: AuditSettings) -> list[Style]:
+    """From measures, [images, MEASURES], strongest first."""
+    best = (max(_best_range(name, own, reference, settings) for name in names) for names in KINDS.values())
+    return [style for evidence, style in sorted(best, reverse=True) if evidence >= settings.least_style_evidence]
+
+
+def _best_range(name: str, own: np.ndarray, reference: np.ndarray, settings: AuditSettings) -> tuple[float, Style]:
+    """The range with the largest log-likelihood ratio among those that stand out, and that ratio."""
+    inside, outside = (np.sort(side[:, MEASURES.index(name)]) for side in (own, reference))
+    cuts = _cuts(inside, outside)
+    low, high = np.triu_indices(len(cuts), 1)
+    if name in _WORDS:
+        below, above = _WORDS[name]
+        allowed = ((low == 0) & bool(below)) | ((high == len(cuts) - 1) & bool(above))
+        if name in HUES:  # or neutral pictures would have the opposite of the reference's cast
+            allowed &= cuts[low] >= settings.least_cast
+        low, high = low[allowed], high[allowed]
+    hits, other_hits = (np.diff(np.searchsorted(side, cuts)[[low, high]], axis=0)[0] for side in (inside, outside))
+    rate, other_rate = hits / len(inside), other_hits / len(outside)
+    evidence = _log_likelihood([hits], [len(inside)]) + _log_likelihood([other_hits], [len(outside)])
+    evidence -= _log_likelihood([hits, other_hits], [len(inside), len(outside)])
+    evidence *= (rate >= settings.style_rate_ratio * other_rate) & (rate >= settings.least_style_share)
+    if not len(evidence):
+        return 0.0, Style(name)
+    evidence -= np.log(len(evidence))  # among many ranges, one fits by chance
+    best = evidence.argmax()
+    return float(evidence[best]), Style(name, float(cuts[low[best]]), float(cuts[high[best]]))
+
+
+def _cuts(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """Ascending, between both infinities: points halfway from some of the `inside` values to their neighbours."""
+    values = np.unique(np.concatenate([inside, outside])).astype(float)
+    between = np.concatenate([[-np.inf], (values[1:] + values[:-1]) / 2, [np.inf]])
+    some = np.searchsorted(values, np.quantile(inside, np.linspace(0, 1, _MOST_CUTS), method="nearest"))
+    return between[np.unique([0, *some, *some + 1, len(values)])]
+
+
+def _log_likelihood(hits: Sequence[np.ndarray], images: Sequence[int]) -> np.ndarray:
+    """Of groups of images that share one rate."""
+    found, total = np.sum(hits, axis=0), sum(images)
+    return xlogy(found, found / total) + xlogy(total - found, 1 - found / total)
