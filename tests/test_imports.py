@@ -15,7 +15,7 @@ from mining.execution.importing import collector_paused
 
 PACKAGE = Path(mining.__file__).parent
 TOP_DOWN = ["report", "exports", "evaluation", "demo", "api", "pipeline", "detection", "finetuning", "catalog"]
-TOP_DOWN += ["selection", "miners", "validation", "targets", "features", "grids", "collection", "geometry"]
+TOP_DOWN += ["audit", "selection", "miners", "validation", "targets", "features", "grids", "collection", "geometry"]
 TOP_DOWN += ["progress", "execution", "io", "settings", "errors"]
 
 

@@ -12,6 +12,7 @@ from mining.audit.styles import Style
 from mining.geometry.instances import Instances
 
 Check = int | Style  # the number of an overlay, or a style
+_WHOLE_IMAGE = np.array([0, 0, 1, 1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,16 @@ class Checks:
 
     def scores(self, seen: Seen) -> np.ndarray:
         """[images, patterns]"""
-        columns = [each.scores(seen.measures) if isinstance(each, Style) else seen.scores[:, each] for each in self.checks]
+        columns = [
+            each.scores(seen.measures) if isinstance(each, Style) else seen.scores[:, each] for each in self.checks
+        ]
         return np.column_stack(columns)
 
     def instances(self, seen: Seen, pattern: int) -> Instances:
         """A style's box is the whole image."""
         if isinstance(check := self.checks[pattern], Style):
             images = np.flatnonzero((scores := check.scores(seen.measures)) >= 0)
-            found = Instances(images, images, scores[images], np.tile(np.float32([0, 0, 1, 1]), (len(images), 1)))
+            found = Instances(images, images, scores[images], np.tile(_WHOLE_IMAGE, (len(images), 1)))
         else:
             found = seen.overlays.take(seen.overlays.pattern == check)
         return found._replace(pattern=np.full(len(found.image), pattern))

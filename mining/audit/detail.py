@@ -35,7 +35,9 @@ def picture_of(data: bytes) -> Picture:
 
 def resized(image: np.ndarray, size: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
     """To this width and height. If that is much smaller, its pixels are averaged instead of interpolated."""
-    return cv2.resize(image, size.tolist(), interpolation=cv2.INTER_AREA if size[1] < 0.7 * len(image) else interpolation)
+    return cv2.resize(
+        image, size.tolist(), interpolation=cv2.INTER_AREA if size[1] < 0.7 * len(image) else interpolation
+    )
 
 
 def zoomed(image: np.ndarray, zoom: float, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:

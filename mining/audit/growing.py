@@ -69,7 +69,7 @@ def _slices(start: np.ndarray, stop: np.ndarray) -> tuple[slice, slice]:
 
 
 def _clearest_colour(bands: np.ndarray) -> np.ndarray:
-    """Fisher's direction: photos vary little in hue, so an orange date shows best there, and white text in brightness."""
+    """Fisher's direction. Photos vary little in hue, so an orange date shows best there."""
     mean = bands.mean(axis=0)
     common, rest = (each.reshape(-1, 3).T @ each.reshape(-1, 3) / each[..., 0].size for each in (mean, bands - mean))
     colour = scipy.linalg.eigh(common, rest + (0.01 * np.trace(rest) + 4) * np.eye(3))[1][:, -1]

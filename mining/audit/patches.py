@@ -102,7 +102,9 @@ class Patches:
         by_place = len(centres) + (self.share[rare] * side).astype(int) @ [1, side]
         buckets = np.column_stack([by_look, by_place])
         members = rare[np.argsort(buckets.ravel(), kind="stable") // buckets.shape[1]]
-        pairs = [self._nearest(each) for each in np.split(members, np.cumsum(np.bincount(buckets.ravel()))) if len(each)]
+        pairs = [
+            self._nearest(each) for each in np.split(members, np.cumsum(np.bincount(buckets.ravel()))) if len(each)
+        ]
         first, second = np.divmod(np.unique(np.concatenate(pairs) @ [len(looks), 1]), len(looks))
         cosines = np.einsum("ij,ij->i", self.look[first], self.look[second])
         weights = np.log((1.05 - np.maximum((usual[first] + usual[second]) / 2, 0.45)) / (1.05 - cosines))

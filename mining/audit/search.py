@@ -54,7 +54,9 @@ def find_overlays(own: Sequence[Picture], reference: Sequence[Picture], settings
     return [each for rank, each in enumerate(found) if not any(map(each.repeats, found[:rank]))]
 
 
-def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture], settings: AuditSettings) -> Found | None:
+def _followed(
+    seed: Seed, own: Sequence[Picture], reference: Sequence[Picture], settings: AuditSettings
+) -> Found | None:
     """Grow the seed in the pictures that have like patches. None if it fits the reference nearly as well."""
     template, middle = _shared_by_pair(seed, own), centres(seed.box)
     shifts = seed.patches.likely_shifts(seed.pictures[0], seed.box, _FIRST_PICTURES)
@@ -79,7 +81,9 @@ def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture], 
     return _learned(template, own, {each: fits[each] for each in _above(fits, min((chance + ranked[2]) / 2, least))})
 
 
-def _settled(rough: Found, own: Sequence[Picture], reference: Sequence[Picture], settings: AuditSettings) -> Found | None:
+def _settled(
+    rough: Found, own: Sequence[Picture], reference: Sequence[Picture], settings: AuditSettings
+) -> Found | None:
     """Look in all pictures, and learn again from those that have it, while that finds many more."""
     best, known = None, rough
     for _ in range(_ROUNDS):

@@ -20,12 +20,14 @@ SUSPECTS_FILE = "suspects.parquet"
 EXAMPLES_FILE = "examples.parquet"
 DETECTORS_FILE = "detectors.safetensors"
 SHARED_FILE = "shared.safetensors"
+OVERLAYS_FILE = "overlays.safetensors"  # only if the audit found some
 # Only in a run that was fine-tuned.
 WEIGHTS_FILE = "backbone.safetensors"
 SOFTMAX_FILE = "softmax.safetensors"
 EPOCHS_FILE = "epochs.parquet"
 
 REMOVED = "removed"  # the status by which a later scan says that an image has left the source
+AUDIT_KINDS = ("overlay", "style")  # of the patterns that need no backbone; their rows come last in a run's file
 VERDICTS = ("genuine", "shortcut", "noise")
 
 RUNS = pa.schema(
@@ -68,6 +70,7 @@ IMAGES = pa.schema(
         "counted": pa.bool_(),
         "uncertain": pa.list_(pa.string()),
         "attributes": pa.string(),
+        "annotated": pa.bool_(),
     }
 )
 

@@ -7,16 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from mining.audit.looking import Seen
 from mining.catalog.schema import HEAT, INSTANCES
 from mining.collection import ImageFile
 from mining.execution.batching import chunks
 from mining.features.embedder import FACTS, Embedder, ImageFacts
 from mining.features.maps import Features, FeatureSet
+from mining.geometry.instances import Instances
 from mining.miners.base import take
 from mining.miners.model import Model
 
 # An instance before it has ids: its pattern is an index into a model, and its image the `row` of a request.
 HITS = pa.schema([("pattern", pa.int32()), ("row", pa.int64()), *list(INSTANCES)[2:], ("heat", HEAT)])
+
+
+POOLED = pa.field("pooled", pa.large_binary())  # an embedded image's pooled feature: float16, of unit length
 
 
 class Request(NamedTuple):
@@ -25,28 +30,49 @@ class Request(NamedTuple):
     row: int
     file: ImageFile
     targets: Sequence[str] = ()  # of which it is a positive
-    meets_all: bool = True  # otherwise only the patterns of those targets
+    meets_all: bool = True  # otherwise only the patterns of those targets, and the likely shortcuts
     keeps_heat: bool = False  # for the best instances of those patterns
 
 
 def find_hits(
     models: Mapping[str, Model], embedder: Embedder, requests: Sequence[Request]
 ) -> tuple[pa.Table, dict[str, pa.Table]]:
-    """The `FACTS` of each requested image, and each model's `HITS` in them. Only images with a pattern are embedded."""
+    """The `FACTS` and `POOLED` of each requested image, and each model's `HITS` in them.
+
+    An image that is of no target and need not meet all patterns is not embedded.
+    """
     facts: dict[int, ImageFacts] = {}
+    pooled: dict[int, bytes] = {}
     hits = {name: [HITS.empty_table()] for name in models}
     for group in chunks(requests, embedder.images_at_once):
-        needed = [each for each in group if each.meets_all or any(m.patterns_of(each.targets) for m in models.values())]
+        needed = [each for each in group if each.meets_all or each.targets]
         found, features = embedder.embed([each.file for each in needed])
         facts.update(zip((each.row for each in needed), found, strict=True))
         rest = [each for each in group if each.row not in facts]
         facts.update(zip((each.row for each in rest), embedder.facts([each.file for each in rest]), strict=True))
         readable = [each for each in needed if facts[each.row].status == "ok"]
+        for request, vector in zip(readable, features.pooled.astype(np.float32) if readable else [], strict=True):
+            pooled[request.row] = (vector / max(np.linalg.norm(vector), 1e-30)).astype(np.float16).tobytes()
         for name, model in models.items():
             # What one model derives from the features is freed before the next.
             hits[name] += _model_hits(model, readable, features.without_derived(), facts)
-    table = pa.Table.from_pylist([facts[each.row]._asdict() for each in requests], FACTS)
+    rows = [facts[each.row]._asdict() | {POOLED.name: pooled.get(each.row)} for each in requests]
+    table = pa.Table.from_pylist(rows, FACTS.append(POOLED))
     return table, {name: pa.concat_tables(tables) for name, tables in hits.items()}
+
+
+def as_hits(found: Instances, rows: np.ndarray, sizes: np.ndarray, heat: pa.Array | None = None) -> pa.Table:
+    """`HITS`, given the row and the original's width and height, [images, 2], of each image that `found` indexes."""
+    corners = found.box * np.tile(sizes[found.image].astype(np.float32), 2)
+    boxes = *corners[:, :2].T, *(corners[:, 2:] - corners[:, :2]).T
+    heat = pa.nulls(len(corners), HEAT) if heat is None else heat
+    return pa.table([found.pattern, rows[found.image], found.score, *boxes, found.numbers(), heat], schema=HITS)
+
+
+def audit_hits(found: Instances, seen: Seen) -> pa.Table:
+    """`HITS` of instances in the images that were seen, whose rows are their places there."""
+    sizes = np.column_stack([seen.facts[side].fill_null(0).to_numpy() for side in ("width", "height")])
+    return as_hits(found, np.arange(len(sizes)), sizes)
 
 
 def as_instances(hits: pa.Table, pattern_ids: pa.Array, image_ids: pa.Array) -> pa.Table:
@@ -63,7 +89,7 @@ def _model_hits(
         alike[None if request.meets_all else tuple(request.targets)].append(index)
     tables = []
     for targets, indices in alike.items():
-        patterns = np.arange(len(model)) if targets is None else np.array(model.patterns_of(targets), np.intp)
+        patterns = np.arange(len(model)) if targets is None else model.patterns_met(targets)
         for images, batch in features[indices].by_shape():
             tables.append(_batch_hits(model, patterns, [requests[indices[i]] for i in images], batch, facts))
     return tables
@@ -73,11 +99,7 @@ def _batch_hits(
     model: Model, patterns: np.ndarray, requests: Sequence[Request], features: Features, facts: Mapping[int, ImageFacts]
 ) -> pa.Table:
     found = model.instances(features, patterns)
-    numbers, rows = found.numbers(), np.array([each.row for each in requests])
-    sizes = np.array([(facts[each.row].width, facts[each.row].height) for each in requests], np.float32)
-    corners = found.box * np.tile(sizes[found.image], 2)
-    boxes = *corners[:, :2].T, *(corners[:, 2:] - corners[:, :2]).T
-
+    numbers = found.numbers()
     heat, slots = [pa.nulls(1, HEAT)], np.zeros(len(numbers), np.intp)  # slot 0 is for the hits without a heat map
     for image, request in enumerate(requests):
         wanted = (found.image == image) & (numbers == 0) & np.isin(found.pattern, model.patterns_of(request.targets))
@@ -85,8 +107,8 @@ def _batch_hits(
             detectors = take(model.detectors, found.pattern[wanted])
             slots[wanted] = sum(map(len, heat)) + np.arange(wanted.sum())
             heat.append(heat_maps(model.miner.respond(model.shared, detectors, features[image : image + 1])[0]))
-    columns = [found.pattern, rows[found.image], found.score, *boxes, numbers, pa.concat_arrays(heat).take(slots)]
-    return pa.table(columns, schema=HITS)
+    sizes = np.array([(facts[each.row].width, facts[each.row].height) for each in requests])
+    return as_hits(found, np.array([each.row for each in requests]), sizes, pa.concat_arrays(heat).take(slots))
 
 
 def heat_maps(maps: np.ndarray) -> pa.Array:

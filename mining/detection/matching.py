@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mining.audit.looking import look
 from mining.catalog import Catalog
 from mining.catalog.findings import Findings
-from mining.catalog.schema import IMAGES, INSTANCES
+from mining.catalog.schema import IMAGES
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
-from mining.detection.finding import Request, as_instances, find_hits
+from mining.detection.finding import HITS, POOLED, Request, as_instances, audit_hits, find_hits
 from mining.detection.preflight import check_nodes
 from mining.detection.stored import Detectors, load_detectors
 from mining.errors import InputError
@@ -19,6 +20,7 @@ from mining.execution.engine import Engine, Runner
 from mining.execution.progress import Progress
 from mining.features.embedder import Embedder
 from mining.features.passes import files_of, image_rows, map_images
+from mining.geometry.instances import Instances
 from mining.io.names import some
 from mining.io.storage import Location
 from mining.settings import parse_options
@@ -57,21 +59,29 @@ def find_in(
 ) -> Findings:
     for note in collection.notes:
         runner.progress.note(note)
-    rows = image_rows([ImageFile(collection.root, path) for path in collection.images["path"].to_pylist()])
-    images, instances = IMAGES.empty_table(), [INSTANCES.empty_table()]
+    files = [ImageFile(collection.root, path) for path in collection.images["path"].to_pylist()]
+    facts, hits = None, [HITS.empty_table().drop_columns("heat")]
     with runner.computing():
-        groups = load_detectors(catalog, patterns, weights)
+        chosen = load_detectors(catalog, patterns, weights)
     runner = check_nodes([collection], runner)
-    for group in groups:
-        found = pa.concat_tables(map_images("match", partial(_match_shard, group), group.embedder, rows, runner))
-        facts, hits = found.drop_columns("hits"), pa.Table.from_struct_array(found["hits"].combine_chunks().flatten())
-        image_ids = collection.images["image_id"].take(pc.list_parent_indices(found["hits"]))
-        instances.append(as_instances(hits, patterns["pattern_id"].take(hits["pattern"]), image_ids))
+    for group in chosen.groups:
+        shards = map_images("match", partial(_match_shard, group), group.embedder, image_rows(files), runner)
+        found = pa.concat_tables(shards)
+        facts, listed = found.drop_columns("hits"), pa.Table.from_struct_array(found["hits"].combine_chunks().flatten())
+        hits.append(listed.set_column(1, "row", pc.list_parent_indices(found["hits"])))
+        group.embedder.cache.trim()
+    for checks, rows in chosen.audits:
+        seen = look(files, checks.overlays, runner)
+        each = Instances.joined([checks.instances(seen, pattern) for pattern in range(len(checks))])
+        hits.append(audit_hits(each._replace(pattern=rows[each.pattern]), seen).drop_columns("heat"))
+        facts = seen.facts.drop_columns("fingerprint")
+
+    found, images = pa.concat_tables(hits, promote_options="permissive"), IMAGES.empty_table()
+    ids = patterns["pattern_id"].take(found["pattern"]), collection.images["image_id"].take(found["row"])
+    if facts is not None:
         images = pa.table(
             collection.images.columns + facts.columns, collection.images.column_names + facts.column_names
         )
-        group.embedder.cache.trim()
-
     if not len(patterns):
         runner.progress.note("The catalog has no such patterns, so there was nothing to look for.")
     if skipped := images.filter(pc.field("status") != "ok").to_pylist():
@@ -81,7 +91,7 @@ def find_in(
         runner.progress.note(f"Skipped {len(skipped):,} unreadable: {reasons}")
     readable = images.filter(pc.field("status") == "ok")
     readable = readable.append_column("root", pa.repeat(collection.root, len(readable)))
-    return Findings(patterns, readable, pa.concat_tables(instances), collection.category_ids)
+    return Findings(patterns, readable, as_instances(found, *ids), collection.category_ids)
 
 
 def _match_shard(group: Detectors, embedder: Embedder, shard: pa.Table) -> pa.Table:
@@ -91,4 +101,5 @@ def _match_shard(group: Detectors, embedder: Embedder, shard: pa.Table) -> pa.Ta
     found = pa.concat_tables(tables).drop_columns("heat").sort_by("row")
     starts = np.searchsorted(found["row"], np.arange(len(shard) + 1))
     fields = pa.StructArray.from_arrays([column.combine_chunks() for column in found.columns], found.column_names)
-    return facts.drop_columns("fingerprint").append_column("hits", pa.LargeListArray.from_arrays(starts, fields))
+    facts = facts.drop_columns(["fingerprint", POOLED.name])
+    return facts.append_column("hits", pa.LargeListArray.from_arrays(starts, fields))

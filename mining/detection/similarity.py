@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mining.catalog import Catalog
+from mining.catalog.models import load_embedder
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row
 from mining.catalog.views import IS_OWN
 from mining.collection import ImageFile
-from mining.detection.stored import Detectors, load_detectors
+from mining.detection.stored import Chosen, load_detectors
 from mining.errors import InputError
 from mining.execution.batching import BATCH, chunks
 from mining.execution.engine import Runner
@@ -75,21 +76,22 @@ def similar(
     pictures, runner = Pictures(catalog, images), Runner(None, progress, device)
     own = None if box is not None or _names_a_file(query) else catalog.pattern(str(query))["pattern_id"]
     patterns = catalog.patterns(unconfirmed=unconfirmed)
-    patterns = patterns.filter(pc.field("pattern_id") != (own or ""))
+    patterns = patterns.filter((pc.field("pattern_id") != (own or "")) & (pc.field("kind") != "style"))
     if not len(patterns):
         raise InputError("The catalog has no patterns to compare with. --unconfirmed includes the candidates.")
     with runner.computing():
-        groups = load_detectors(catalog, patterns, weights)
-        space = _Space(groups[-1].embedder, catalog, pictures, runner)
+        chosen = load_detectors(catalog, patterns, weights)
+        embedder = chosen.groups[-1].embedder if chosen.groups else load_embedder(catalog.runs[-1], weights)
+        space = _Space(embedder, catalog, pictures, runner)
 
         if own is None:
-            regions = [_image_region(groups[-1].embedder, query, box)]
+            regions = [_image_region(embedder, query, box)]
         else:
             regions = [space.region(row) for row in space.best(catalog.patterns(ids=[own]), _EXAMPLES)]
         readable, vectors = space.describe(regions)
         wanted = _unit(vectors.sum(axis=0))
 
-        closeness = _closeness(groups, list(compress(regions, readable)))
+        closeness = _closeness(chosen, list(compress(regions, readable)))
         shortlist = patterns.take(np.argsort(-closeness, kind="stable")[: max(_SHORTLIST, top)])
         examples = space.best(shortlist, _EXAMPLES)
         vectors, owners = space.describe(list(map(space.region, examples)))[1], [row["pattern_id"] for row in examples]
@@ -183,10 +185,10 @@ def _image_region(embedder: Embedder, image: Location, box: Sequence[float] | No
     return _Region(file._replace(content_hash=facts.content_hash), tuple(corners))
 
 
-def _closeness(groups: Sequence[Detectors], regions: Sequence[_Region]) -> np.ndarray:
+def _closeness(chosen: Chosen, regions: Sequence[_Region]) -> np.ndarray:
     """How far each pattern's response in the regions goes from the image's floor (0) to its threshold (1)."""
-    closeness = np.zeros(sum(len(rows) for group in groups for rows in group.rows.values()))
-    for group in groups:
+    closeness = np.ones(chosen.count)  # an overlay has no response map, so its features decide
+    for group in chosen.groups:
         features = group.embedder.features([region.file for region in regions])
         for run, model in group.models.items():
             for part in chunks(np.arange(len(model)), PATTERNS_AT_ONCE):

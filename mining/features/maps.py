@@ -19,6 +19,19 @@ Images = slice | np.ndarray | list[int]
 TOKENS_A_BATCH = 2**14  # bounds the memory of what is computed from a batch, such as response maps
 
 
+def ungrouped_arrays(groups: Sequence[Arrays]) -> Arrays:
+    """As one flat file can hold them."""
+    return {f"{number}/{name}": array for number, group in enumerate(groups) for name, array in group.items()}
+
+
+def grouped_arrays(arrays: Arrays) -> list[Arrays]:
+    groups: dict[int, Arrays] = defaultdict(dict)
+    for key, array in arrays.items():
+        number, name = key.split("/")
+        groups[int(number)][name] = array
+    return [groups[number] for number in sorted(groups)]
+
+
 @dataclass(frozen=True)
 class Features:
     """Images whose grids have one shape. Cell (row, column) covers that share of the image's view."""

@@ -22,6 +22,7 @@ class Model:
     shared: Arrays
     detectors: Arrays
     targets: list[str]  # the name of each pattern's; a target's patterns are together, best first
+    everywhere: Sequence[int] = ()  # the patterns that mining looks for in the images of all targets
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -33,9 +34,13 @@ class Model:
     def patterns_of(self, targets: Iterable[str]) -> list[int]:
         return [pattern for name in targets for pattern in self._by_target.get(name, [])]
 
+    def patterns_met(self, targets: Iterable[str]) -> np.ndarray:
+        """By an image of these targets, in mining."""
+        return np.unique(np.array([*self.patterns_of(targets), *self.everywhere], np.intp))
+
     def subset(self, patterns: Sequence[int] | np.ndarray) -> "Model":
         targets = [self.targets[pattern] for pattern in patterns]
-        return replace(self, detectors=take(self.detectors, patterns), targets=targets)
+        return replace(self, detectors=take(self.detectors, patterns), targets=targets, everywhere=())
 
     def with_threshold(self, threshold: float) -> "Model":
         """At infinity `detect` spends no time on boxes, and at minus infinity it gives them all."""

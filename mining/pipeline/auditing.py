@@ -1,11 +1,12 @@
 """The audit of a job: overlays are found before miners fit, and become patterns, with styles, after the scan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mining.audit.checks import Check, Checks, as_details
 from mining.audit.detail import WORKING_SIDE, Picture
@@ -16,34 +17,35 @@ from mining.audit.overlay import Overlay
 from mining.audit.search import find_overlays
 from mining.audit.styles import BORDER, KINDS, Style, find_styles
 from mining.collection import ImageFile
+from mining.detection.finding import HITS, audit_hits
 from mining.errors import Outage
 from mining.execution.engine import Runner
 from mining.features.maps import grouped_arrays, ungrouped_arrays
+from mining.geometry.boxes import centres
+from mining.geometry.instances import Instances
 from mining.pipeline.resuming import Checkpoints, Result
 from mining.pipeline.sampling import Samples
 from mining.settings import AuditSettings
 from mining.targets import Target
 from mining.targets.target import count_sides
 from mining.validation.carriers import find_carriers
+from mining.validation.statistics import FALSE_DISCOVERY_RATE
 
+MOST_EVERYWHERE = 256  # likely shortcuts of each origin that meet all images; more would cost images x categories
+_PLACES = ("top left", "top", "top right"), ("left", "centre", "right"), ("bottom left", "bottom", "bottom right")
 _SMALLEST_MARK = 10  # pixels of a picture as the audit sees it; docs/audit.md has the measurement
 
 
-class Finding(NamedTuple):
-    """One of the audit's patterns."""
+@dataclass(frozen=True)
+class Findings:
+    """The audit's patterns, which a run lists after the mined ones."""
 
-    target: str
-    check: Check
-    words: str
-    p_value: float = np.nan  # a style's comes from the held-out images, as a mined pattern's does
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """Of the patterns table."""
-        is_style = isinstance(self.check, Style)
-        kind = {"kind": "style" if is_style else "overlay", "details": as_details(self.check)}
-        role = "style" if is_style and self.check != BORDER else "mark"
-        return kind | {"role": role, "likely_shortcut": True, "shortcut_reason": self.words}
+    checks: Checks = field(default_factory=Checks)
+    targets: Sequence[str] = ()
+    columns: Sequence[dict[str, Any]] = ()  # of the patterns table
+    p_values: Sequence[float] = ()  # NaN for a style, which is tested on held-out images as a mined pattern is
+    hits: pa.Table = field(default_factory=HITS.empty_table)
+    scope: dict[str, Any] | None = None  # what was looked for
 
 
 @dataclass(frozen=True)
@@ -59,27 +61,44 @@ class Audit:
         spans = list(zip(*(np.searchsorted(found.image, rows, side) for side in ("left", "right")), strict=True))
         return [found.box[start:stop] for start, stop in spans] if any(start < stop for start, stop in spans) else []
 
-    def findings(self, targets: Sequence[Target], independent: np.ndarray) -> list[Finding]:
+    def findings(self, targets: Sequence[Target], independent: np.ndarray, in_panel: np.ndarray) -> Findings:
         """Marks first. `independent` masks one readable image of each family."""
-        found = []
         marks: list[Check] = [*range(len(self.overlays)), *[BORDER] * self.settings.overlays]
-        for check in marks:
-            marked = Checks(self.overlays, [check]).scores(self.seen)[:, 0] >= Checks(self.overlays, [check]).threshold(0)
-            carriers = find_carriers(targets, marked, independent, self.settings.fewest_images)
-            if not carriers and check != BORDER:  # it is still there to be seen
-                carriers = {int(count_sides(targets, marked)[0].argmax()): 1.0}
-            elif check == BORDER:  # many photos have one
-                carriers = {index: p for index, p in carriers.items() if p < 0.05}
-            words = BORDER.words(self.seen.measures) if isinstance(check, Style) else self._words(check)
-            found += [Finding(targets[index].name, check, words, p) for index, p in carriers.items()]
-        return found + [style for target in targets if self.settings.styles for style in self._styles(target)]
+        found = [each for check in marks for each in self._carriers(check, targets, independent)]
+        found += [(target, style, np.nan) for target in targets for style in self._styles(target)]
+        checks, columns, instances = Checks(self.overlays, [check for _, check, _ in found]), [], []
+        for pattern, (target, check, _) in enumerate(found):
+            each, is_partial = checks.instances(self.seen, pattern), pattern >= MOST_EVERYWHERE
+            own = target.is_positive(each.image)
+            instances.append(each.take(own | in_panel[each.image]) if is_partial else each)
+            is_style = isinstance(check, Style)
+            words = check.words(self.seen.measures[each.image[own]]) if isinstance(check, Style) else _words(each.box)
+            columns.append(
+                {"kind": "style" if is_style else "overlay", "threshold": checks.threshold(pattern)}
+                | {"details": as_details(check) | ({"partial": True} if is_partial else {})}
+                | {"role": "style" if is_style and check != BORDER else "mark"}
+                | {"likely_shortcut": True, "shortcut_reason": words}
+            )
+        hits, names = audit_hits(Instances.joined(instances), self.seen), [target.name for target, _, _ in found]
+        return Findings(checks, names, columns, [p for _, _, p in found], hits, self._scope())
 
-    def checks(self, findings: Sequence[Finding]) -> Checks:
-        return Checks(self.overlays, [finding.check for finding in findings])
+    def _carriers(
+        self, mark: Check, targets: Sequence[Target], independent: np.ndarray
+    ) -> list[tuple[Target, Check, float]]:
+        marked = np.isin(np.arange(len(independent)), Checks(self.overlays, [mark]).instances(self.seen, 0).image)
+        carriers = find_carriers(targets, marked, independent, self.settings.fewest_images)
+        if mark == BORDER:  # which many photos have
+            carriers = {index: p for index, p in carriers.items() if p <= FALSE_DISCOVERY_RATE}
+        elif not carriers:  # it is tied to no target, but still there to be seen
+            carriers = {int(count_sides(targets, marked)[0].argmax()): 1.0}
+        return [(targets[index], mark, p) for index, p in carriers.items()]
 
-    @cached_property
-    def scope(self) -> dict[str, Any]:
-        """What was looked for, for the runs table."""
+    def _styles(self, target: Target) -> list[Style]:
+        rows = self.samples.rows
+        sides = rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
+        return find_styles(*(self.seen.measures[side] for side in sides), self.settings) if self.settings.styles else []
+
+    def _scope(self) -> dict[str, Any]:
         searched = np.unique(np.concatenate(list(self.samples.rows.positives.values())))
         sides = np.minimum(self.seen.measures[searched, MEASURES.index("side")], WORKING_SIDE)
         return {
@@ -89,19 +108,13 @@ class Audit:
             "styles": list(KINDS) * self.settings.styles,
         }
 
-    def _styles(self, target: Target) -> list[Finding]:
-        rows = self.samples.rows
-        sides = rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
-        own, reference = (self.seen.measures[side] for side in sides)
-        styles = find_styles(own, reference, self.settings)
-        return [Finding(target.name, style, style.words(own[style.scores(own) >= 0])) for style in styles]
 
-    def _words(self, overlay: int) -> str:
-        boxes = self.seen.overlays.box[self.seen.overlays.pattern == overlay]
-        low, high = np.quantile((boxes[:, :2] + boxes[:, 2:]) / 2, [0.1, 0.9], axis=0)
-        column, row = (1.5 * (low + high)).astype(int).clip(0, 2)
-        place = f"{('top', 'middle', 'bottom')[row]} {('left', 'centre', 'right')[column]}".replace("middle centre", "centre")
-        return f"the same pixels in many images, {'in varying places' if (high - low).max() > 0.3 else f'at the {place}'}"
+def _words(boxes: np.ndarray) -> str:
+    """Of an overlay with these instances."""
+    low, high = np.quantile(centres(boxes), [0.1, 0.9], axis=0)
+    column, row = (1.5 * (low + high)).astype(int).clip(0, 2)
+    place = "in varying places" if (high - low).max() > 1 / 3 else f"at the {_PLACES[row][column]}"
+    return f"a mark that is nearly identical in every image, {place}"
 
 
 def audit(samples: Samples, targets: Sequence[Target], settings: AuditSettings, runner: Runner) -> Audit:
@@ -133,8 +146,10 @@ def _sightings(
 
 def _pictures(files: Sequence[ImageFile]) -> list[Picture]:
     pictures = []
-    for file, picture in zip(files, pictures_of(files), strict=True):
+    for file, (facts, picture) in zip(files, pictures_of(files), strict=True):
         if picture is None:
-            raise Outage(f"{file.path} can no longer be read from {file.root}. Run the same command again.")
+            raise Outage(
+                f"{file.path} can no longer be read from {file.root} ({facts.status}). Run the same command again."
+            )
         pictures.append(picture)
     return pictures

@@ -16,6 +16,7 @@ from mining.features.maps import FeatureSet
 from mining.io.digests import digest, seed_for
 from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
+from mining.pipeline.auditing import MOST_EVERYWHERE, Audit
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
 from mining.pipeline.sampling import Samples
 from mining.selection import Selection, select
@@ -70,6 +71,7 @@ class _Unit:
     positives: Sample
     negatives: list[int]  # indices into the reference
     share: float
+    overlays: Sequence[np.ndarray]
     fold: int = 0
     fitted_folds: Sequence[Arrays] = ()
 
@@ -109,10 +111,11 @@ class _Fitter:
         seed = seed_for(self.settings.seed, self.method, unit.target, unit.fold)
         # In a target that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
         share = min(unit.share, self.settings.selection.largest_share)
-        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold)
+        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold, unit.overlays)
 
     def _resumed(self, step: str, unit: _Unit, make: Callable[[], Result]) -> Result:
         inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives)
+        inputs += ([boxes.tolist() for boxes in unit.overlays],)
         return self.checkpoints.also_from(step, *inputs).load_or_make(make)
 
 
@@ -121,6 +124,7 @@ def fit(
     miner: Miner[Any],
     targets: Sequence[Target],
     samples: Samples,
+    audit: Audit | None,
     settings: Settings,
     checkpoints: Checkpoints,
     runner: Runner,
@@ -132,7 +136,7 @@ def fit(
     reference = samples.sample(samples.rows.reference)
     checkpoints = checkpoints.also_from(arrays_digest(shared), _key(reference))
     fitter = _Fitter(method, miner, shared, reference, settings, checkpoints)
-    units = [_unit(target, samples) for target in targets]
+    units = [_unit(target, samples, audit) for target in targets]
 
     # Without folds a target is fitted where it is finished, which saves loading its features twice.
     folds = [replace(unit, fold=fold) for unit in units for fold in range(miner.folds) if miner.folds > 1]
@@ -154,16 +158,20 @@ def fit(
     chosen = {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, Failure)}
 
     owners = [name for name, selection in chosen.items() for _ in selection.findings]
-    model = Model(miner, shared, concatenate([selection.detectors for selection in chosen.values()]), owners)
     findings = [finding for selection in chosen.values() for finding in selection.findings]
+    flagged = [index for index, finding in enumerate(findings) if finding.get("likely_shortcut")]
+    everywhere = sorted(flagged, key=lambda index: findings[index]["role"] != "mark")[:MOST_EVERYWHERE]
+    model = Model(miner, shared, concatenate([each.detectors for each in chosen.values()]), owners, everywhere)
     return Fitted(model, findings, [target for target in targets if target.name in chosen], failures)
 
 
-def _unit(target: Target, samples: Samples) -> _Unit:
-    negatives = np.flatnonzero(target.is_negative(samples.rows.reference)).tolist()
-    return _Unit(
-        target.name, samples.sample(samples.rows.positives[target.name]), negatives, samples.shares[target.name]
+def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:
+    positives, negatives = (
+        samples.rows.positives[target.name],
+        np.flatnonzero(target.is_negative(samples.rows.reference)),
     )
+    overlays = audit.boxes_in(positives) if audit else []
+    return _Unit(target.name, samples.sample(positives), negatives.tolist(), samples.shares[target.name], overlays)
 
 
 def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> Arrays:

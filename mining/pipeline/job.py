@@ -1,4 +1,4 @@
-"""The main job: sample, fit, scan, score, publish. All methods share every pass over the images."""
+"""The main job: sample, audit, fit, scan, score, publish. All methods share every pass over the images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,9 @@ from mining.io.digests import digest
 from mining.io.storage import remove_folder, write_whole
 from mining.miners import LABEL_FREE, create_miner
 from mining.miners.base import Miner
+from mining.pipeline.auditing import Audit, Findings, audit
 from mining.pipeline.fitting import Fitted, fit
+from mining.pipeline.labels import doubtful_labels
 from mining.pipeline.recording import Record
 from mining.pipeline.resuming import Checkpoints
 from mining.pipeline.sampling import Samples, draw_samples, minable
@@ -31,7 +33,7 @@ from mining.settings import Settings
 from mining.targets import Population, Target, category_targets, collection_target
 from mining.targets.target import category_of, eligible_for_any
 from mining.validation.evidence import HeldOut
-from mining.validation.families import find_families, held_out_side
+from mining.validation.families import find_families, held_out_side, independent_rows
 
 
 @dataclass
@@ -54,11 +56,12 @@ class Job:
             embedder = self._load_backbone(staging)
             samples = self._sample(targets, embedder, staging)
             checkpoints = Checkpoints.in_folder(self._resume_folder, samples.embedder.features_key)
-            attempts = {method: self._fit(method, targets[method], samples, checkpoints) for method in targets}
+            audited = self._audit(samples)
+            attempts = {method: self._fit(method, targets[method], samples, audited, checkpoints) for method in targets}
             failures = {(m, category_of(name)): why for m in attempts for name, why in attempts[m].failures.items()}
             if not (fitted := {method: attempt for method, attempt in attempts.items() if attempt.targets}):
                 return [], failures
-            records = self._scan(samples, fitted, staging, checkpoints)
+            records = self._scan(samples, fitted, audited, staging, checkpoints)
             run_ids = [self._publish(m, fitted[m], targets[m], samples, records[m], staging) for m in fitted]
             if not failures:
                 remove_folder(self._resume_folder)
@@ -111,14 +114,29 @@ class Job:
         self.watch.lap("embed")
         return samples
 
-    def _fit(self, method: str, targets: Sequence[Target], samples: Samples, checkpoints: Checkpoints) -> Fitted:
+    def _audit(self, samples: Samples) -> Audit | None:
+        """None if nothing is contrasted, since a shortcut is something that tells categories apart."""
+        if LABEL_FREE.issuperset(self.methods):
+            return None
+        audited = audit(samples, minable(self._categories, samples), self.settings.audit, self.runner)
+        self.watch.lap("audit")
+        return audited
+
+    def _fit(
+        self, method: str, targets: Sequence[Target], samples: Samples, audited: Audit | None, checkpoints: Checkpoints
+    ) -> Fitted:
         miner, enough = self._miners[method], minable(targets, samples)
-        fitted = fit(method, miner, enough, samples, self.settings, checkpoints, self.runner)
+        fitted = fit(method, miner, enough, samples, audited, self.settings, checkpoints, self.runner)
         self.watch.lap("fit", method)
         return fitted
 
     def _scan(
-        self, samples: Samples, fitted: Mapping[str, Fitted], staging: UPath, checkpoints: Checkpoints
+        self,
+        samples: Samples,
+        fitted: Mapping[str, Fitted],
+        audited: Audit | None,
+        staging: UPath,
+        checkpoints: Checkpoints,
     ) -> dict[str, Record]:
         """Scan all images. Only then are all copies known, and with them which images are evidence."""
         population, embedder = self.population, samples.embedder
@@ -127,11 +145,17 @@ class Job:
         families = find_families(population, copies.pairs)
         is_held_out = held_out_side(population, families, np.isin(np.arange(len(population)), samples.rows.union()))
         readable = pc.equal(scanned.facts["status"], "ok").to_numpy()
-        records = {}
+        suspects, records = doubtful_labels(population, scanned, families) if audited else None, {}
         for method, each in fitted.items():  # a run without negatives has no panel, whatever is mined beside it
             in_panel = scanned.in_panel & eligible_for_any(each.targets, len(population))
             held_out = HeldOut.of(population, families, is_held_out, in_panel, readable)
-            records[method] = Record(population, scanned, copies, held_out, self.settings, embedder.backbone)
+            findings, doubtful = Findings(), None
+            if audited and method not in LABEL_FREE:
+                independent = independent_rows(population, families, readable)
+                findings, doubtful = audited.findings(each.targets, independent, in_panel), suspects
+            records[method] = Record(
+                population, scanned, copies, held_out, self.settings, embedder.backbone, findings, doubtful
+            )
         embedder.cache.trim()
         self.watch.lap("scan")
         return records
@@ -141,7 +165,9 @@ class Job:
     ) -> str:
         run_id = record.run_id(method, fitted, asked)
         folder, hit_files = staging / run_id, record.scan.hit_files[method]
-        scored = score(run_id, method, fitted, self.population, hit_files, record.held_out, folder, self.runner)
+        scored = score(
+            run_id, method, fitted, record.audited, self.population, hit_files, record.held_out, folder, self.runner
+        )
         self.watch.lap("score", method)
         notes = {target.name: samples.left_out[target.name] for target in asked if target.name in samples.left_out}
         notes |= scored.too_few | {name: f"failed: {why.reason}" for name, why in fitted.failures.items()}

@@ -12,12 +12,14 @@ import pyarrow as pa
 from upath import UPath
 
 from mining.catalog import schema
-from mining.catalog.models import save_model
+from mining.catalog.models import save_model, save_overlays
 from mining.features.backbone import Backbone
 from mining.io.digests import digest
 from mining.io.storage import write_table
+from mining.pipeline.auditing import Findings
 from mining.pipeline.copies import Copies
 from mining.pipeline.fitting import Fitted
+from mining.pipeline.resuming import arrays_digest
 from mining.pipeline.scanning import Scan
 from mining.settings import Settings
 from mining.targets import Population, Target
@@ -28,7 +30,7 @@ _PACKAGES = ("fieldmark", "torch", "timm", "scikit-learn", "numpy", "pillow")
 
 @dataclass(frozen=True)
 class Record:
-    """What the runs of one job have in common."""
+    """What a run is made of, besides its method's detectors."""
 
     population: Population
     scan: Scan
@@ -36,13 +38,15 @@ class Record:
     held_out: HeldOut
     settings: Settings
     backbone: Backbone
+    audited: Findings
+    suspects: pa.Table | None  # as `find_suspects` gives them, with `image` a row of the population
 
     def run_id(self, method: str, fitted: Fitted, asked: Sequence[Target]) -> str:
         """From what was asked and from what was found, so that another result never passes for a stored one."""
         settings = self._settings_of(method, fitted).model_dump(exclude={"backbone"})
         question = method, settings, self.population.against, _categories(asked, fitted), self.backbone.identity
         answer = fitted.digest, [file.digest for file in self.scan.hit_files[method]], self.copies.differences
-        return digest(self._images_digest, question, answer, version("fieldmark"))
+        return digest(self._images_digest, question, answer, self._audit_digest(), version("fieldmark"))
 
     def write(
         self,
@@ -73,15 +77,27 @@ class Record:
             "seconds": json.dumps(seconds),
             "category_notes": json.dumps({name or "the collection": note for name, note in notes.items()}),
             "view_plan": self.backbone.plan.model_dump_json(),
+            "audit": self._audit_scope(),
         }
         write_table(folder / schema.RUN_FILE, pa.Table.from_pylist([run], schema.RUNS))
-        for file, table, columns in (
-            (schema.IMAGES_FILE, self._images, schema.IMAGES),
-            (schema.COPIES_FILE, self._copies, schema.COPIES),
-        ):
+        tables = [(schema.IMAGES_FILE, self._images, schema.IMAGES), (schema.COPIES_FILE, self._copies, schema.COPIES)]
+        if self.suspects is not None:
+            suspects = self.suspects.set_column(0, "image_id", self._images["image_id"].take(self.suspects["image"]))
+            tables.append((schema.SUSPECTS_FILE, suspects, schema.SUSPECTS))
+        for file, table, columns in tables:
             write_table(folder / file, table.add_column(0, "run_id", pa.repeat(run_id, len(table))).cast(columns))
         write_table(folder / schema.PATTERNS_FILE, patterns)
         save_model(fitted.model, folder)
+        save_overlays(self.audited.checks.overlays, folder)
+
+    def _audit_scope(self) -> str | None:
+        if self.audited.scope is None:
+            return None
+        return json.dumps(self.audited.scope | {"backgrounds": True, "labels": self.suspects is not None})
+
+    def _audit_digest(self) -> str:
+        hits = {name: self.audited.hits[name].to_numpy() for name in ("pattern", "row")}
+        return digest(self.audited.targets, self.audited.columns, arrays_digest(hits))
 
     def _settings_of(self, method: str, fitted: Fitted) -> Settings:
         """With the method's defaults spelt out, so that the run means the same if they change."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from mining.detection.finding import Request, find_hits
+from mining.detection.finding import POOLED, Request, find_hits
 from mining.errors import Outage
 from mining.execution.engine import Runner
 from mining.features.embedder import FACTS, Embedder, ImageFacts
@@ -38,12 +38,12 @@ class HitFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    facts: pa.Table  # one row an image, as in the population
+    facts: pa.Table  # `FACTS` and `POOLED`, with one row an image, as in the population
     in_panel: np.ndarray  # a mask of the held-out images that met every pattern
     hit_files: dict[str, list[HitFile]]  # by method
 
     def facts_by_row(self) -> dict[int, ImageFacts]:
-        rows = (row for batch in self.facts.to_batches(10_000) for row in batch.to_pylist())
+        rows = (row for batch in self.facts.select(FACTS.names).to_batches(10_000) for row in batch.to_pylist())
         return {number: ImageFacts(**row) for number, row in enumerate(rows)}
 
 
@@ -55,7 +55,7 @@ def scan(
     checkpoints: Checkpoints,
     runner: Runner,
 ) -> Scan:
-    """An image meets the patterns of its own targets. A panel of held-out images, the negatives, meets all."""
+    """An image meets its own targets' patterns and the likely shortcuts. A panel of held-out images meets all."""
     population = samples.population
     targets = list({target.name: target for each in fitted.values() for target in each.targets}.values())
     in_panel = np.zeros(len(population), bool)
@@ -80,7 +80,8 @@ def scan(
         ]
         for method in fitted
     }
-    scanned = Scan(pa.concat_tables(shard.select(FACTS.names) for shard in shards), in_panel, hit_files)
+    facts = pa.concat_tables(shard.select([*FACTS.names, POOLED.name]) for shard in shards)
+    scanned = Scan(facts, in_panel, hit_files)
     _check_still_readable(samples, scanned)
     return scanned
 

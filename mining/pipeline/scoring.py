@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from mining.execution.engine import Runner
 from mining.io.digests import digest
 from mining.io.storage import read_table, write_table
 from mining.miners.base import Miner, take
+from mining.pipeline.auditing import Findings
 from mining.pipeline.examples import choose_examples
 from mining.pipeline.fitting import Fitted
 from mining.pipeline.scanning import HitFile
@@ -42,12 +43,14 @@ class _Part(NamedTuple):
     number: int
     sources: Sequence[HitFile]
     images: pa.Table  # image_id, counted and in_panel, from the first source's first row on
+    audit_hits: pa.Table
 
 
 def score(
     run_id: str,
     method: str,
     fitted: Fitted,
+    audited: Findings,
     population: Population,
     hit_files: Sequence[HitFile],
     held_out: HeldOut,
@@ -57,10 +60,11 @@ def score(
     """Write the run's instances, occurrences and examples under `folder`, and judge its patterns by them."""
     targets = [held_out.independent(target) for target in fitted.targets]
     numbers = {target.name: number for number, target in enumerate(targets)}
-    owners = np.array([numbers[name] for name in fitted.model.targets], np.intp)
+    owners = np.array([numbers[name] for name in [*fitted.model.targets, *audited.targets]], np.intp)
     pattern_ids = [digest(run_id, index)[:12] for index in range(len(owners))]
     work = partial(_write_and_tally, folder, pattern_ids, owners, targets)
-    parts = _parts(population, hit_files, held_out)
+    renumbered = pc.add(audited.hits["pattern"], pa.scalar(len(fitted.model), pa.int32()))
+    parts = _parts(population, hit_files, audited.hits.set_column(0, "pattern", renumbered), held_out)
     tallies, examples = zip(*runner.map(f"score {method}", work, parts, "tasks", "parts"), strict=True)
     write_table(folder / schema.EXAMPLES_FILE, choose_examples(pa.concat_tables(examples)))
 
@@ -69,10 +73,9 @@ def score(
     negatives = count_sides(targets, held_out.counted & held_out.in_panel)[1]
     is_contrast = np.array([target.is_contrast for target in targets])
     share = statistics.rate(positives, positives + all_negatives)
-    figures = pattern_figures(
-        Counts(hits, positives[owners], other_hits, negatives[owners], share[owners], is_contrast[owners])
-    )
-    table = pa.Table.from_pylist(_described(run_id, method, fitted, pattern_ids), schema.PATTERNS)
+    counts = Counts(hits, positives[owners], other_hits, negatives[owners], share[owners], is_contrast[owners])
+    figures = pattern_figures(counts, np.append(np.full(len(fitted.model), np.nan), audited.p_values))
+    table = pa.Table.from_pylist(_described(run_id, method, fitted, audited, pattern_ids), schema.PATTERNS)
     for name, values in figures.items():
         table = table.set_column(schema.PATTERNS.get_field_index(name), name, pa.array(values, from_pandas=True))
     hopeless = np.flatnonzero(too_few_to_confirm(positives, negatives, is_contrast, figures["q_value"]))
@@ -88,42 +91,50 @@ def _too_few(target: Target, positives: int, negatives: int, held_out: HeldOut) 
     return f"{positives} independent held-out images{rest}{against} are too few to confirm a pattern"
 
 
-def _described(run_id: str, method: str, fitted: Fitted, pattern_ids: list[str]) -> list[dict[str, object]]:
+def _described(
+    run_id: str, method: str, fitted: Fitted, audited: Findings, pattern_ids: list[str]
+) -> list[dict[str, object]]:
     """The columns of the patterns table that need no held-out image."""
-    model, ranks, rows = fitted.model, Counter[str](), []
-    masks = {} if type(model.miner).pixel_mask is Miner.pixel_mask else {"pixel_mask": True}  # known without torch
-    for index, (target, findings) in enumerate(zip(model.targets, fitted.findings, strict=True)):
+    ranks, rows = Counter[str](), []
+    targets, columns = [*fitted.model.targets, *audited.targets], [*_mined_columns(fitted), *audited.columns]
+    for index, (target, own) in enumerate(zip(targets, columns, strict=True)):
         ranks[target] += 1
-        description = model.miner.describe(take(model.detectors, index))
-        identity = {
-            "pattern_id": pattern_ids[index],
-            "run_id": run_id,
-            "method": method,
-            "category": category_of(target),
-        }
-        detector = {"kind": description.kind, "details": json.dumps(description.details | masks), "detector": index}
-        standing = {"rank": ranks[target], "threshold": model.thresholds[index], "role": "subject"}
-        rows.append(identity | detector | standing | findings)
+        identity = {"pattern_id": pattern_ids[index], "run_id": run_id, "method": method, "detector": index}
+        standing = {"category": category_of(target), "rank": ranks[target], "role": "subject"}
+        rows.append(identity | standing | own | {"details": json.dumps(own["details"])})
     return rows
 
 
-def _parts(population: Population, files: Sequence[HitFile], held_out: HeldOut) -> list[_Part]:
+def _mined_columns(fitted: Fitted) -> Iterator[dict[str, Any]]:
+    model = fitted.model
+    masks = {} if type(model.miner).pixel_mask is Miner.pixel_mask else {"pixel_mask": True}  # known without torch
+    for index, findings in enumerate(fitted.findings):
+        description = model.miner.describe(take(model.detectors, index))
+        is_partial = findings.get("likely_shortcut") and index not in model.everywhere
+        details = description.details | masks | ({"partial": True} if is_partial else {})
+        yield {"kind": description.kind, "details": details, "threshold": model.thresholds[index]} | findings
+
+
+def _parts(population: Population, files: Sequence[HitFile], audit_hits: pa.Table, held_out: HeldOut) -> list[_Part]:
     images = pa.table(
         {"image_id": population.images["image_id"], "counted": held_out.counted, "in_panel": held_out.in_panel}
     )
     groups: dict[int, list[HitFile]] = {}
     for file in files:
         groups.setdefault(file.start // _IMAGES_A_FILE, []).append(file)
-    return [
-        _Part(number, group, images.take(np.arange(group[0].start, group[-1].stop))) for number, group in groups.items()
-    ]
+    parts = []
+    for number, group in groups.items():
+        start, stop = group[0].start, group[-1].stop
+        own_hits = audit_hits.filter((pc.field("row") >= start) & (pc.field("row") < stop))
+        parts.append(_Part(number, group, images.take(np.arange(start, stop)), own_hits))
+    return parts
 
 
 def _write_and_tally(
     folder: UPath, pattern_ids: list[str], owners: np.ndarray, targets: Sequence[Target], part: _Part
 ) -> tuple[np.ndarray, pa.Table]:
     """[2, patterns]: the counted positives, and the counted negatives in the panel, that have each; and examples."""
-    hits = pa.concat_tables(read_table(source.path) for source in part.sources)
+    hits = pa.concat_tables([part.audit_hits, *(read_table(source.path) for source in part.sources)])
     hits = hits.sort_by([("pattern", "ascending"), ("row", "ascending"), ("instance", "ascending")])
     images = part.images.take(pc.subtract(hits["row"], part.sources[0].start))
     instances = as_instances(hits, pa.array(pattern_ids, pa.string()).take(hits["pattern"]), images["image_id"])

@@ -38,6 +38,12 @@ def held_out_side(population: Population, families: np.ndarray, fitted: np.ndarr
     return np.where(stated, listed, side & ~bound_to_fit)
 
 
+def independent_rows(population: Population, families: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """A mask of one of the rows `among` for each family and set of categories, on either side of the split."""
+    first = first_of_each(population.first(np.flatnonzero(among)), families, label_codes(population))
+    return np.isin(np.arange(len(population)), first)
+
+
 def first_of_each(rows: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Of the `rows` that agree in all `keys`, which have a value for every row, the first. The order is kept."""
     return rows[np.sort(np.unique(np.column_stack([key[rows] for key in keys]), axis=0, return_index=True)[1])]

@@ -23,13 +23,17 @@ class Counts(NamedTuple):
         return np.where(self.is_contrast, fisher, statistics.recurrence_p(self.hits, self.positives))
 
 
-def pattern_figures(counts: Counts) -> dict[str, np.ndarray]:
-    """Columns of the patterns table. The false discovery rate is held over all the patterns given."""
+def pattern_figures(counts: Counts, tested: np.ndarray | float = np.nan) -> dict[str, np.ndarray]:
+    """Columns of the patterns table. The false discovery rate is held over all the patterns given.
+
+    `tested` has the p-values of those that have had a test of their own, and NaN for the others.
+    """
     hits, positives, other_hits, negatives, share, _ = counts
     frequency, other_rate = statistics.rate(hits, positives), statistics.rate(other_hits, negatives)
     precision = statistics.precision(frequency, other_rate, share)
     low, high = statistics.wilson_interval(hits, positives)
-    q_value = statistics.q_values(counts.p_values())
+    q_value = statistics.q_values(np.where(np.isnan(tested), counts.p_values(), tested))
+    other_hits = np.where(np.isnan(tested), other_hits, 0)  # their rates have been compared too
     return {
         "frequency": frequency,
         "frequency_low": low,
