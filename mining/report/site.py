@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mining.catalog import Catalog
+from mining.catalog.audit import UNSURE
 from mining.catalog.boxes import has_box
 from mining.catalog.pictures import MOVED_HINT, Pictures, Row, save_picture
 from mining.catalog.sources import FOLDER, check_outside_sources
@@ -143,7 +144,7 @@ def _templates(**facts: object) -> jinja2.Environment:
         auto_reload=False,
         undefined=jinja2.StrictUndefined,
     )
-    templates.globals |= facts | {"graphics": graphics, "has_box": has_box}
+    templates.globals |= facts | {"graphics": graphics, "has_box": has_box, "unsure_title": UNSURE}
     templates.filters |= {
         "file": _file,
         "percent": graphics.percent,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from mining.catalog import Catalog
-from mining.catalog.audit import Audit, audits_of
+from mining.catalog.audit import UNSURE, Audit, audits_of
 from mining.catalog.layout import StoredRun
 from mining.io.names import some
 from ray_jobs.cli.output import printable
@@ -31,8 +31,8 @@ def _audit(audit: Audit) -> Iterator[str]:
             yield " ".join([f"    {counts}: {finding.description}.", *finding.caveats])
         if listed[_MOST_FINDINGS:]:
             yield f"    The report has all {len(listed):,}."
-    if audit.gap:
-        yield f"  {audit.gap}"
+    if audit.unsure:
+        yield f"  {UNSURE}: {some(audit.unsure)}."
 
 
 def _images(catalog: Catalog, run: StoredRun) -> Iterator[str]:

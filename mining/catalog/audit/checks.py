@@ -15,7 +15,8 @@ from mining.catalog.layout import StoredRun
 from mining.catalog.reader import Catalog
 from mining.catalog.schema import COPIES_FILE, SUSPECTS_FILE
 from mining.catalog.superseding import labelling
-from mining.io.names import some
+
+UNSURE = "Not mined, or too few images to rule out marks, styles and backgrounds"
 
 _IMAGES = """
     SELECT i.* EXCLUDE (attributes, source_id), if(is_reference, reference_root, root) AS root,
@@ -83,18 +84,15 @@ class Audit:
         return [check for check in checks if check.findings or check.kind != Kind.SHORTCUT]
 
     @property
-    def gap(self) -> str | None:
-        """A sentence on the categories for which "none found" says little, if there are any."""
+    def unsure(self) -> list[str]:
+        """The categories for which "none found" says little."""
         searched = {
             name
             for run in self.runs
             if _looked_for(run)
             for name in set(run.row["categories"]) - json.loads(run.row["category_notes"]).keys()
         }
-        others = [name for name in self.images.names if name not in searched]
-        if not others or not any(map(_looked_for, self.runs)):
-            return None
-        return f"Not mined, or too few images to rule out marks, styles and backgrounds: {some(others)}."
+        return [name for name in self.images.names if name not in searched] if any(map(_looked_for, self.runs)) else []
 
     @cached_property
     def _copy_pairs(self) -> pa.Table:
