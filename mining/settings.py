@@ -75,7 +75,7 @@ class AuditSettings(Options):
     fewest_images: int = Field(default=4, ge=4)
     tries_an_image: float = Field(default=0.1, ge=0)
     reference: int = Field(default=32, ge=4)
-    least_lead: float = Field(default=4.5, gt=0)
+    least_lead: float = Field(default=3, gt=0)
     most_overlays: int = Field(default=24, ge=0)
     least_style_share: float = Field(default=0.15, ge=0, le=1)
     style_rate_ratio: float = Field(default=3, ge=2)

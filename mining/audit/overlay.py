@@ -44,7 +44,7 @@ class Overlay:
 
     def fits(self, picture: Picture) -> list[Fit]:
         """The best, whatever its score, and then any others that reach the threshold."""
-        ranges = (self.sizes * _units(picture)[:, None])[~np.isnan(self.sizes[:, 0])].clip(1 / 8, 8)
+        ranges = (self.sizes * _units(picture)[:, None])[~np.isnan(self.sizes[:, 0])].clip(1 / 3, 8)
         scales = self.template.scales_between(*ranges.T)
         return self.template.fits(picture, self.centres * np.tile(picture.size, 2), scales, self.threshold)
 

@@ -48,37 +48,34 @@ def find_overlays(own: Sequence[Picture], reference: Sequence[Picture], settings
         known = any(each.covers(first, middle) and each.covers(second, middle + seed.shift) for each in found)
         if not known and seed.pictures not in tried and len(tried) < tries:
             tried.add(seed.pictures)
-            if (rough := _followed(seed, own, reference, settings)) and not any(map(rough.repeats, found)):
+            if (rough := _followed(seed, own, reference)) and not any(map(rough.repeats, found)):
                 found += filter(None, [_settled(rough, own, reference, settings)])
     found.sort(key=lambda each: -len(each.fits))
     return [each for rank, each in enumerate(found) if not any(map(each.repeats, found[:rank]))]
 
 
-def _followed(
-    seed: Seed, own: Sequence[Picture], reference: Sequence[Picture], settings: AuditSettings
-) -> Found | None:
+def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture]) -> Found | None:
     """Grow the seed in the pictures that have like patches. None if it fits the reference nearly as well."""
     template, middle = _shared_by_pair(seed, own), centres(seed.box)
     shifts = seed.patches.likely_shifts(seed.pictures[0], seed.box, _FIRST_PICTURES)
     shifts |= dict(zip(seed.pictures, (np.zeros(2), seed.shift), strict=True))
     fits = _refitted(template, own, {picture: Fit(0, middle + by, 1) for picture, by in shifts.items()}, 1.2)
-    if len(fits) < settings.fewest_images:
-        return None
-    if not (whole := _whole(template, own, fits, lambda fits: _above(fits, 0.8 * _ranked(fits)[2]))):
+    if len(fits) < 3 or not (whole := _whole(template, own, fits, lambda fits: _above(fits, 0.75 * _ranked(fits)[1]))):
         return None
 
     template, fits = whole
-    best, ranked = _above(fits, 0)[0], _ranked(fits)
+    best, second = _above(fits, 0)[0], _ranked(fits)[1]
     nearby = np.tile(fits[best].centre / own[best].size, 2) + 0.2 * np.array([-1, -1, 1, 1])
     glances = (template.fits(each, nearby * np.tile(each.size, 2), np.ones(1))[0] for each in reference[:_GLANCES])
-    chance, least = np.median([fit.score for fit in glances]), ranked[settings.fewest_images - 1]
-    if not 0 < 2 * chance < least:
+    chance = np.median([fit.score for fit in glances])
+    if not 0 < 2 * chance < second:
         return None
 
     shifts = seed.patches.likely_shifts(best, template.box(fits[best]), _MORE_PICTURES)
-    more = {picture: fits[best]._replace(centre=fits[best].centre + by) for picture, by in shifts.items()}
-    fits = _refitted(template, own, more, 1.25) | fits
-    return _learned(template, own, {each: fits[each] for each in _above(fits, min((chance + ranked[2]) / 2, least))})
+    more = {each: fits[best]._replace(centre=fits[best].centre + by) for each, by in shifts.items() if each not in fits}
+    fits |= _refitted(template, own, more, 1.25)
+    clear = _above(fits, max(2 * chance, chance + 0.4 * (second - chance)))
+    return _learned(template, own, {each: fits[each] for each in clear}) if len(clear) >= 3 else None
 
 
 def _settled(
@@ -91,17 +88,26 @@ def _settled(
         chance = np.array([overlay.fits(picture)[0].score for picture in reference])
         usual = np.median(chance)
         spread = 1.48 * np.median(abs(chance - usual))  # the standard deviation, even if a few have the overlay
-        threshold = usual + max(settings.least_lead * spread, 0.3 * (typical - usual))
-        if not 0 < threshold < 0.85 * typical:
+        lowest = usual + max(settings.least_lead * spread, 0.2 * (typical - usual))
+        if not 0 < lowest < 0.8 * typical:
             break
-        fits = {number: fit for number, each in enumerate(own) if (fit := overlay.fits(each)[0]).score >= threshold}
+        fits = {number: overlay.fits(picture)[0] for number, picture in enumerate(own)}
+        threshold = _in_widest_gap(np.append(chance, _ranked(fits)), lowest, (lowest + typical) / 2)
+        fits = {number: fits[number] for number in _above(fits, threshold)}
         if len(fits) < (len(best.fits) if best else settings.fewest_images):
             break
-        best = Found(replace(overlay, threshold=float(threshold)), fits)
+        best = Found(replace(overlay, threshold=threshold), fits)
         if len(fits) <= 1.15 * len(known.fits) or not (learned := _learned(overlay.template, own, fits)):
             break
         known = learned
     return best
+
+
+def _in_widest_gap(scores: np.ndarray, lowest: float, highest: float) -> float:
+    """Between these bounds. Gaps are ratios, since a faint mark may score half of what a bold one does."""
+    ends = np.log(np.sort(np.append(scores[(lowest < scores) & (scores < highest)], [lowest, highest])))
+    widest = np.diff(ends).argmax()
+    return float(np.exp(ends[widest : widest + 2].mean()))
 
 
 def _learned(template: Template, own: Sequence[Picture], fits: Fits) -> Found | None:
@@ -115,11 +121,11 @@ def _whole(
 ) -> tuple[Template, Fits] | None:
     """Grow the template in the chosen pictures, and fit it again, until it stops growing."""
     for _ in range(_ROUNDS):
-        if not (larger := grown(template, own, fits, choose(fits))):
+        if not (larger := grown(template, own, fits, chosen := choose(fits))):
             return None
         size, template = template.size, larger[0]
         fits = _refitted(template, own, larger[1])
-        if (template.size < 1.15 * size).all():
+        if (template.size < 1.15 * size).all() and len(choose(fits)) <= len(chosen):
             break
     return template, fits
 

@@ -1,5 +1,6 @@
 """A mark's look, and where it fits in a picture."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 from mining.audit.detail import Picture, detail_of, zoomed
 from mining.geometry.boxes import iou
 
-_SLIP = 3.0  # pixels by which a template's length grows from one scale to the next
-_LARGEST_STEP = 0.1
+_SLIP = 4.0  # pixels by which a template's length grows from one scale to the next
+_LARGEST_STEP, _WIDEST_GROUP = 0.11, 0.3  # logarithms of scales
 _HALO, _OVERHANG = 3, 6  # template pixels: around the mark, and those that may lie outside the picture
 _MOST_FITS = 32  # at one scale
 _SAME_FIT = 0.1  # an IoU
@@ -48,21 +49,29 @@ class Template:
     def fits(self, picture: Picture, centres: np.ndarray, scales: np.ndarray, least: float = np.inf) -> list[Fit]:
         """Among those with a centre in the box `centres`: the best, and then any elsewhere that score `least`."""
         found = [Fit(0.0, (centres[:2] + centres[2:]) / 2, 1.0)]
-        reach = scales.max() * self.size / 2 + 2 / self.zoom
-        start = np.floor(np.maximum(centres[:2] - reach, -_OVERHANG / self.zoom)).astype(int)
-        stop = np.ceil(np.minimum(centres[2:] + reach, picture.size + _OVERHANG / self.zoom)).astype(int)
-        if (stop <= start).any():
-            return found
-        detail = detail_of(zoomed(cut(picture.pixels, start, stop), self.zoom), self.colour)
-        for scale in scales.tolist():
-            for score, middle in _peaks(detail, self._at(scale), least):
-                found.append(Fit(score, start + middle / detail.shape[::-1] * (stop - start), scale))
+        # The picture is zoomed to near each scale, since detail does not scale. The template makes up the rest.
+        for group in np.array_split(scales, int(np.log(scales[-1] / scales[0]) / _WIDEST_GROUP) + 1):
+            if len(group):
+                found += self._fits_near(picture, centres, float(group[len(group) // 2]), group, least)
         best, *others = sorted(found, key=lambda fit: -fit.score)
         kept = [best]
         for fit in others:
             if fit.score >= least and all(iou(self.box(fit), self.box(each)) < _SAME_FIT for each in kept):
                 kept.append(fit)
         return kept
+
+    def _fits_near(
+        self, picture: Picture, centres: np.ndarray, middle: float, scales: np.ndarray, least: float
+    ) -> Iterator[Fit]:
+        zoom = self.zoom / middle
+        reach, overhang = scales[-1] * self.size / 2 + 2 / zoom, _OVERHANG / zoom
+        start = np.floor(np.maximum(centres[:2] - reach, -overhang)).astype(int)
+        stop = np.ceil(np.minimum(centres[2:] + reach, picture.size + overhang)).astype(int)
+        if (stop > start).all():
+            detail = detail_of(zoomed(cut(picture.pixels, start, stop), zoom), self.colour)
+            for scale in scales.tolist():
+                for score, centre in _peaks(detail, self._at(round(scale / middle, 3)), least):
+                    yield Fit(score, start + centre / detail.shape[::-1] * (stop - start), scale)
 
     def _at(self, scale: float) -> np.ndarray:
         if scale not in self._scaled:
