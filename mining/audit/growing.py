@@ -29,7 +29,6 @@ def grown(
     inner = _slices((canvas - zoom * size) / 2, (canvas + zoom * size) / 2)
     colour = _clearest_colour(bands[:, *inner])
     details = np.stack([evened(grey_of(band, colour)) for band in bands])
-    with_lines = np.square(details.mean(axis=0))
     for detail in details:  # straight lines, such as horizons and frames, agree by chance
         detail -= cv2.blur(detail, (_LINE, 1)) + cv2.blur(detail, (1, _LINE))
 
@@ -40,8 +39,6 @@ def grown(
     chance = 8 * np.median(abs(agreement[np.count_nonzero(details, axis=0) > count / 2]))
     gap = int(np.clip(zoom * size.min(), 14, 40))
     if level <= chance or not (region := _region(agreement > max(_LEAST_AGREEMENT * level, chance), inner, gap)).any():
-        return None
-    if np.square(total / count)[region].sum() < 0.25 * with_lines[region].sum():
         return None
     rows, columns = np.nonzero(region)
     start, stop = np.array([columns.min(), rows.min()]), np.array([columns.max(), rows.max()]) + 1

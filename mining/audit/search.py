@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from mining.settings import AuditSettings
 _FIRST_PICTURES, _MORE_PICTURES = 10, 40  # in which a seed is followed up: at first, and once it has grown
 _GLANCES = 5  # pictures of the reference that show whether a template fits anywhere
 _ROUNDS = 4
+_LEAST_ISOTROPY = 0.18  # outlines of like shapes agree by chance, and have less
+_LEAST_RATIO = 1.8  # of an overlay's usual score to that of chance. Birds' eyes reach 1.6
 Fits = dict[int, Fit]  # by picture
 
 
@@ -57,6 +60,8 @@ def find_overlays(own: Sequence[Picture], reference: Sequence[Picture], settings
 def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture]) -> Found | None:
     """Grow the seed in the pictures that have like patches. None if it fits the reference nearly as well."""
     template, middle = _shared_by_pair(seed, own), centres(seed.box)
+    if template.isotropy < _LEAST_ISOTROPY:
+        return None
     shifts = seed.patches.likely_shifts(seed.pictures[0], seed.box, _FIRST_PICTURES)
     shifts |= dict(zip(seed.pictures, (np.zeros(2), seed.shift), strict=True))
     fits = _refitted(template, own, {picture: Fit(0, middle + by, 1) for picture, by in shifts.items()}, 1.2)
@@ -85,11 +90,14 @@ def _settled(
     best, known = None, rough
     for _ in range(_ROUNDS):
         overlay, typical = known.overlay, np.median(_ranked(known.fits))
-        chance = np.array([overlay.fits(picture)[0].score for picture in reference])
+        scores = (overlay.fits(picture)[0].score for picture in reference)
+        if typical < _LEAST_RATIO * np.median(first := list(islice(scores, _GLANCES))):
+            break
+        chance = np.array([*first, *scores])
         usual = np.median(chance)
         spread = 1.48 * np.median(abs(chance - usual))  # the standard deviation, even if a few have the overlay
         lowest = usual + max(settings.least_lead * spread, 0.2 * (typical - usual))
-        if not 0 < lowest < 0.8 * typical:
+        if not 0 < lowest < 0.8 * typical or typical < _LEAST_RATIO * usual:
             break
         fits = {number: overlay.fits(picture)[0] for number, picture in enumerate(own)}
         threshold = _in_widest_gap(np.append(chance, _ranked(fits)), lowest, (lowest + typical) / 2)
@@ -121,7 +129,8 @@ def _whole(
 ) -> tuple[Template, Fits] | None:
     """Grow the template in the chosen pictures, and fit it again, until it stops growing."""
     for _ in range(_ROUNDS):
-        if not (larger := grown(template, own, fits, chosen := choose(fits))):
+        larger = grown(template, own, fits, chosen := choose(fits))
+        if not larger or larger[0].isotropy < _LEAST_ISOTROPY:
             return None
         size, template = template.size, larger[0]
         fits = _refitted(template, own, larger[1])
