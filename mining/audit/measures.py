@@ -43,7 +43,7 @@ def _sharpness(grey: np.ndarray) -> float:
         steps = cv2.max(cv2.absdiff(each[1:, 1:], each[:-1, 1:]), cv2.absdiff(each[1:, 1:], each[1:, :-1]))
         counts = np.zeros(256) if steps is None else cv2.calcHist([steps], [0], None, [256], [0, 256]).ravel()
         steepest.append((counts @ np.arange(256.0) ** 4 / grey.size) ** 0.25)
-    return steepest[0] / (steepest[1] + 1e-3)
+    return float(steepest[0] / (steepest[1] + 1e-3))
 
 
 def _border(grey: np.ndarray) -> float:

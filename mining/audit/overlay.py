@@ -35,11 +35,11 @@ class Overlay:
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Overlay":
-        template = Template(arrays["weights"], arrays["colour"], arrays["zoom"].item())
+        template = Template(arrays["weights"], arrays["colour"], arrays["zoom"].item(), arrays["extent"])
         return Overlay(template, arrays["centres"], arrays["sizes"], arrays["threshold"].item())
 
     def as_arrays(self) -> dict[str, np.ndarray]:
-        look = {"weights": self.template.weights, "colour": self.template.colour, "zoom": np.array(self.template.zoom)}
+        look = {name: np.asarray(getattr(self.template, name)) for name in ("weights", "colour", "zoom", "extent")}
         return look | {"centres": self.centres, "sizes": self.sizes, "threshold": np.array(self.threshold)}
 
     def fits(self, picture: Picture) -> list[Fit]:

@@ -138,7 +138,7 @@ def _patches_by_plane(picture: Picture) -> Iterator[tuple[np.ndarray, np.ndarray
             pyramid[zoom] = cv2.pyrDown(pyramid[2 * zoom])
         band = band_of(grey_of(pyramid[zoom], colour))
         x, y = _salient_corners(band, count)
-        looks = np.zeros((0, _SAMPLES**2), np.float32)
+        looks: np.ndarray = np.zeros((0, _SAMPLES**2), np.float32)
         if len(x):
             columns, rows = (np.add.outer(at.astype("f"), by) for at, by in zip((x, y), _OFFSETS, strict=True))
             looks = cv2.remap(evened(band), columns, rows, cv2.INTER_LINEAR)

@@ -12,13 +12,14 @@ from mining.audit.growing import grown
 from mining.audit.overlay import Overlay
 from mining.audit.patches import Seed, patches_of
 from mining.audit.template import Fit, Template, cut
-from mining.geometry.boxes import centres, holds
+from mining.geometry.boxes import area, centres, holds
 from mining.settings import AuditSettings
 
 _FIRST_PICTURES, _MORE_PICTURES = 10, 40  # in which a seed is followed up: at first, and once it has grown
 _GLANCES = 5  # pictures of the reference that show whether a template fits anywhere
-_ROUNDS = 4
-_LEAST_ISOTROPY = 0.18  # outlines of like shapes agree by chance, and have less
+_ROUNDS, _MANY_MORE = 4, 1.15
+_ONE_PLACE = 0.05  # the share of the picture within which the centre stays
+_LEAST_ISOTROPY = 0.23  # outlines of like shapes agree by chance, and have less
 _LEAST_RATIO = 1.8  # of an overlay's usual score to that of chance. Birds' eyes reach 1.6
 Fits = dict[int, Fit]  # by picture
 
@@ -80,7 +81,9 @@ def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture]) 
     more = {each: fits[best]._replace(centre=fits[best].centre + by) for each, by in shifts.items() if each not in fits}
     fits |= _refitted(template, own, more, 1.25)
     clear = _above(fits, max(2 * chance, chance + 0.4 * (second - chance)))
-    return _learned(template, own, {each: fits[each] for each in clear}) if len(clear) >= 3 else None
+    found = _learned(template, own, {each: fits[each] for each in clear}) if len(clear) >= 2 else None
+    # Two pictures are a weak lead, and worth following only if there is just one place to look.
+    return found if found and (len(clear) > 2 or area(found.overlay.centres) < _ONE_PLACE) else None
 
 
 def _settled(
@@ -105,7 +108,7 @@ def _settled(
         if len(fits) < (len(best.fits) if best else settings.fewest_images):
             break
         best = Found(replace(overlay, threshold=threshold), fits)
-        if len(fits) <= 1.15 * len(known.fits) or not (learned := _learned(overlay.template, own, fits)):
+        if len(fits) <= _MANY_MORE * len(known.fits) or not (learned := _learned(overlay.template, own, fits)):
             break
         known = learned
     return best
@@ -143,8 +146,9 @@ def _shared_by_pair(seed: Seed, own: Sequence[Picture]) -> Template:
     (start, stop), (colour, zoom, _) = np.rint(seed.box).astype(int).reshape(2, 2), seed.patches.plane
     zoom = min(zoom, max(64 / (stop - start).max(), 16 / (stop - start).min()))
     ends = zip(seed.pictures, (0, np.rint(seed.shift).astype(int)), strict=True)
-    a, b = (detail_of(zoomed(cut(own[each].pixels, start + by, stop + by), zoom), colour) for each, by in ends)
-    return Template(np.where(a * b > 0, a + b, 0), colour, zoom)
+    windows = (zoomed(cut(own[each].pixels, start + by, stop + by), zoom) for each, by in ends)
+    a, b = (detail_of(window, colour) for window in windows)
+    return Template(np.where(a * b > 0, a + b, 0), colour, zoom, seed.box - np.tile(centres(seed.box), 2))
 
 
 def _refitted(template: Template, own: Sequence[Picture], fits: Fits, leeway: float = 1.04) -> Fits:

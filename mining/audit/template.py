@@ -13,8 +13,7 @@ from mining.geometry.boxes import iou
 
 _SLIP = 4.0  # pixels by which a template's length grows from one scale to the next
 _LARGEST_STEP, _WIDEST_GROUP = 0.11, 0.3  # logarithms of scales
-_HALO, _OVERHANG = 1, 6  # template pixels: around the mark, and those that may lie outside the picture
-_FAINT_EDGE = 0.1  # rows and columns with less than this share of the usual energy are no part of its box
+_OVERHANG = 6  # template pixels that may lie outside the picture
 _MOST_FITS = 32  # at one scale
 _SAME_FIT = 0.1  # an IoU
 
@@ -30,6 +29,7 @@ class Template:
     weights: np.ndarray  # float32 [height, width] of detail
     colour: np.ndarray  # the direction in the space of colours along which the mark shows best
     zoom: float  # template pixels for each pixel of a picture in which the mark has the scale 1
+    extent: np.ndarray  # the mark's box around a fit's centre, at the scale 1
     _scaled: dict[float, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -44,7 +44,7 @@ class Template:
         return np.exp(step * np.unique(np.concatenate([np.arange(a, b + 1) for a, b in zip(first, last, strict=True)])))
 
     def box(self, fit: Fit) -> np.ndarray:
-        return np.tile(fit.centre, 2) + fit.scale * self._extent
+        return np.tile(fit.centre, 2) + fit.scale * self.extent
 
     @cached_property
     def isotropy(self) -> float:
@@ -52,15 +52,6 @@ class Template:
         x, y = cv2.Sobel(self.weights, -1, 1, 0), cv2.Sobel(self.weights, -1, 0, 1)
         xx, yy, xy = (cv2.blur(product, (9, 9)) for product in (x * x, y * y, x * y))
         return float(1 - np.hypot(xx - yy, 2 * xy).sum() / ((xx + yy).sum() + 1e-6))
-
-    @cached_property
-    def _extent(self) -> np.ndarray:
-        """The box of the mark itself around a fit's centre, without the halo that it leaves in the detail."""
-        ends = []
-        for energy in np.square(self.weights).sum(axis=0), np.square(self.weights).sum(axis=1):
-            strong = np.flatnonzero(energy >= _FAINT_EDGE * np.quantile(energy, 0.8))
-            ends.append(np.array([strong[0] + _HALO, strong[-1] + 1 - _HALO]) - len(energy) / 2)
-        return np.transpose(ends).ravel() / self.zoom
 
     def fits(self, picture: Picture, centres: np.ndarray, scales: np.ndarray, least: float = np.inf) -> list[Fit]:
         """Among those with a centre in the box `centres`: the best, and then any elsewhere that score `least`."""

@@ -95,8 +95,12 @@ class Audit:
 
     def _styles(self, target: Target) -> list[Style]:
         rows = self.samples.rows
-        sides = rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
-        return find_styles(*(self.seen.measures[side] for side in sides), self.settings) if self.settings.styles else []
+        own, reference = rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
+        return (
+            find_styles(self.seen.measures[own], self.seen.measures[reference], self.settings)
+            if self.settings.styles
+            else []
+        )
 
     def _scope(self) -> dict[str, Any]:
         searched = np.unique(np.concatenate(list(self.samples.rows.positives.values())))
