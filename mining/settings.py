@@ -49,10 +49,11 @@ class SelectionSettings(Options):
     least_sameness: float = Field(default=0.25, le=1)
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
     most_patterns: int = Field(default=15, ge=1)
+    most_backgrounds: int = Field(default=5, ge=0)
 
     least_locality: float = 0.35
     least_rigid_locality: float = 0.25
-    shared_likeness: float = Field(default=0.2, ge=0)
+    look_alike: float = Field(default=0.75, ge=0)
     locality_checks: int = Field(default=24, ge=1)
     most_crops: int = Field(default=4, ge=1, le=4)
     crop_cells: int = Field(default=7, ge=1, le=64)
@@ -61,6 +62,9 @@ class SelectionSettings(Options):
     reference_crops: int = Field(default=48, ge=1)
     reference_quantile: float = Field(default=0.8, ge=0, le=1)
 
+    least_backdrop: float = 0.035
+    least_prominence: float = 0.17
+    foreign_likeness: float = Field(default=0.15, ge=-1, le=1)
     nearly_all: float = Field(default=0.85, gt=0, le=1)
     edge_margin: float = Field(default=0.15, ge=0, le=0.5)
     position_margin: float = Field(default=0.05, ge=0, le=1)

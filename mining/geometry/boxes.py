@@ -11,6 +11,12 @@ def centres(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+def around(points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Boxes of these widths and heights, as near to centred on the points as the unit square allows."""
+    starts = np.clip(points - sizes / 2, 0, 1 - sizes)
+    return np.concatenate([starts, starts + sizes], axis=-1)
+
+
 def holds(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Whether each (x, y) lies in its box."""
     return np.all((boxes[..., :2] <= points) & (points <= boxes[..., 2:]), axis=-1)

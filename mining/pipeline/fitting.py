@@ -13,9 +13,11 @@ import torch
 from mining.errors import Failure, Outage
 from mining.execution.engine import Runner
 from mining.features.maps import FeatureSet
+from mining.features.tokens import mean_token
 from mining.io.digests import digest, seed_for
 from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
+from mining.miners.subject import backdrop, prominence_maps
 from mining.pipeline.auditing import MOST_EVERYWHERE, Audit
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
 from mining.pipeline.sampling import Samples
@@ -83,6 +85,7 @@ class _Fitter:
     method: str
     miner: Miner[Any]
     shared: Arrays
+    mean: np.ndarray | None  # of the collection's tokens; None where the place is the subject
     reference: Sample
     settings: Settings
     checkpoints: Checkpoints
@@ -100,6 +103,9 @@ class _Fitter:
 
     def _select(self, unit: _Unit) -> Result:
         task = self._task(unit, replace(unit.positives))  # a fresh sample, whose features are freed with the task
+        if self.mean is not None and unit.negatives:
+            least = self.settings.selection.least_prominence
+            task = replace(task, prominence=[each - least for each in prominence_maps(task.own.features, self.mean)])
         candidates = self.miner.combine(task, list(unit.fitted_folds) or [self.miner.fit(task)])
         if not unit.negatives:  # there is nothing to choose by
             return candidates, [{} for _ in range(pattern_count(candidates))]
@@ -132,10 +138,11 @@ def fit(
     """The detectors of all targets. One that fails does not cost the others theirs."""
     checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), settings.model_dump_json())
     prepare = partial(_prepare, miner, seed_for(settings.seed, method), checkpoints)
-    [shared] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")
+    [(shared, framing)] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")
+    mean = framing["mean"] if framing["backdrop"] >= settings.selection.least_backdrop else None
     reference = samples.sample(samples.rows.reference)
-    checkpoints = checkpoints.also_from(arrays_digest(shared), _key(reference))
-    fitter = _Fitter(method, miner, shared, reference, settings, checkpoints)
+    checkpoints = checkpoints.also_from(arrays_digest(shared), arrays_digest(framing), _key(reference))
+    fitter = _Fitter(method, miner, shared, mean, reference, settings, checkpoints)
     units = [_unit(target, samples, audit) for target in targets]
 
     # Without folds a target is fitted where it is finished, which saves loading its features twice.
@@ -174,9 +181,16 @@ def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:
     return _Unit(target.name, samples.sample(positives), negatives.tolist(), samples.shares[target.name], overlays)
 
 
-def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> Arrays:
-    prepared = checkpoints.also_from("prepare", _key(sample))
-    return prepared.load_or_make(lambda: (miner.prepare(replace(sample), seed), None))[0]
+def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> tuple[Arrays, Arrays]:
+    """What the miner's targets share; and the sample's "mean" token and its "backdrop"."""
+    sample = replace(sample)  # a fresh one, whose features are freed on return
+
+    def frame() -> Result:
+        mean = mean_token(sample.features.grids)
+        return {"mean": mean, "backdrop": np.array(backdrop(sample.features, mean))}, None
+
+    shared, _ = checkpoints.also_from("prepare", _key(sample)).load_or_make(lambda: (miner.prepare(sample, seed), None))
+    return shared, checkpoints.also_from("frame", _key(sample)).load_or_make(frame)[0]
 
 
 def _attempt(step: Callable[[_Unit], Any], unit: _Unit) -> Any:

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from mining.geometry.boxes import area
-from mining.geometry.repeats import is_repeat
 from mining.miners.base import Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence, gather_evidence, widen
 from mining.selection.locality import LocalityCheck
-from mining.selection.shortcuts import ShortcutFinder
+from mining.selection.roles import is_background, role_of
 from mining.settings import SelectionSettings
 
 
 @dataclass(frozen=True)
 class Selection:
-    detectors: Arrays  # best first
+    detectors: Arrays  # best first, and those on the subject before all others
     findings: list[dict[str, Any]]  # for each, columns of the patterns table
 
 
@@ -28,29 +27,26 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
     evidence = gather_evidence(miner, task, candidates, settings)
     merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
     order = np.lexsort((-merit, ~evidence.is_mark))  # marks first: their F1 is low by nature
-    chooser = _Chooser(evidence, LocalityCheck(miner, task, evidence, settings), settings)
+    chooser = _Chooser(task, evidence, LocalityCheck(miner, task, evidence, settings), settings)
     # A candidate can fire in the right images and point at anything there, because every token knows its image.
     best_sameness = evidence.sameness.max(where=(evidence.f1 > 0) & ~evidence.is_rigid, initial=0)
     eligible = (evidence.f1 > 0) & (evidence.sameness >= settings.least_sameness * best_sameness)
     if near_misses := chooser.consider(order[eligible[order]].tolist()):
         chooser.consider(widen(miner, task, evidence, np.array(near_misses), settings).tolist())
 
-    kept = sorted(chooser.localities, key=lambda pattern: -merit[pattern])
-    shortcuts, findings = ShortcutFinder(task.own, settings), []
-    for pattern in kept:
-        reason = shortcuts.reason(*evidence.occurrences(pattern))
-        role = "subject" if reason is None else "mark" if evidence.is_rigid[pattern] else "background"
-        flags = {"role": role, "likely_shortcut": reason is not None, "shortcut_reason": reason}
-        findings.append({"locality": chooser.localities[pattern]} | flags)
+    roles = {pattern: role_of(task, evidence, pattern, settings) for pattern in chooser.localities}
+    kept = sorted(roles, key=lambda pattern: (roles[pattern].name != "subject", -merit[pattern]))
+    findings = [{"locality": chooser.localities[pattern]} | roles[pattern].columns for pattern in kept]
     return Selection(take(evidence.detectors, kept), findings)
 
 
 class _Chooser:
     """Goes down a ranking of candidates. `localities` holds those that it has kept."""
 
-    def __init__(self, evidence: Evidence, check: LocalityCheck, settings: SelectionSettings) -> None:
-        self._evidence, self._check, self._settings = evidence, check, settings
-        self._checks_used: Counter[bool] = Counter()  # by marks, and by the others
+    def __init__(self, task: Task, evidence: Evidence, check: LocalityCheck, settings: SelectionSettings) -> None:
+        self._task, self._evidence, self._check, self._settings = task, evidence, check, settings
+        self._checks_used: Counter[str] = Counter()  # by group
+        self._groups: dict[int, str] = {}
         self.localities: dict[int, float | None] = {}
 
     def consider(self, order: list[int]) -> list[int]:
@@ -76,21 +72,29 @@ class _Chooser:
         Whatever lies next to a rigid pattern, such as a logo, would pass the check with its help.
         """
         batch: dict[int, list[int]] = {}
-        is_mark, settings = self._evidence.is_mark, self._settings
         for pattern in order:
-            better, kind = [*self.localities, *batch], bool(is_mark[pattern])
-            has_room = kind or np.count_nonzero(~is_mark[better]) < settings.most_patterns
-            if (
-                has_room
-                and self._checks_used[kind] < settings.locality_checks
-                and self._is_local_and_new(pattern, better)
-            ):
-                self._checks_used[kind] += 1
+            better = [*self.localities, *batch]
+            self._groups[pattern] = group = self._group(pattern)
+            if self._has_room(group, better) and self._is_local_and_new(pattern, better):
+                self._checks_used[group] += 1
                 batch[pattern] = [other for other in better if self._evidence.is_rigid[other]]
         return batch
 
+    def _group(self, pattern: int) -> str:
+        """Each group has its own places and checks, so that none crowds out another."""
+        if self._evidence.is_mark[pattern]:
+            return "mark"
+        return "background" if is_background(self._task, *self._evidence.occurrences(pattern)) else "subject"
+
+    def _has_room(self, group: str, better: list[int]) -> bool:
+        settings = self._settings
+        places, checks = settings.most_patterns, settings.locality_checks
+        if group == "background":
+            places, checks = settings.most_backgrounds, checks * settings.most_backgrounds // places
+        taken = sum(self._groups[other] == group for other in better)
+        return self._checks_used[group] < checks and (group == "mark" or taken < places)
+
     def _is_local_and_new(self, pattern: int, better: list[int]) -> bool:
         evidence = self._evidence
-        images, boxes = evidence.occurrences(pattern)
-        others = evidence.boxes[images][:, better] * evidence.occurs[images][:, better, None]
-        return bool(np.median(area(boxes)) <= self._settings.largest_area and not is_repeat(boxes, others).any())
+        is_local = np.median(area(evidence.occurrences(pattern)[1])) <= self._settings.largest_area
+        return bool(is_local and not evidence.shows_overlay(pattern) and not evidence.repeats(pattern, better))

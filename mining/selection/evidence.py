@@ -8,12 +8,17 @@ import numpy as np
 
 from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
-from mining.geometry.boxes import area, centres
-from mining.geometry.cells import cell_size
+from mining.geometry.boxes import area, centres, holds, iou, scaled
+from mining.geometry.cells import cell_size, cells_at
+from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
+from mining.geometry.repeats import is_repeat
 from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, take
 from mining.settings import SelectionSettings
+from mining.validation.statistics import LEAST_RATE_RATIO
 from mining.validation.thresholds import best_thresholds, standing_out
+
+_FEWEST_FOR_A_REPEAT = 4  # images, where only the first ones are compared
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,9 @@ class Evidence:
     is_rigid: np.ndarray  # a mark, or more alike across images than natural parts are
     sameness: np.ndarray  # how alike its occurrences look, as a cosine
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
+    instances: Instances  # in the first images
+    is_overlaid: np.ndarray  # by image and pattern: whether its box is at one of the task's overlays
+    mean: np.ndarray  # of the tokens on both sides
 
     @cached_property
     def occurs(self) -> np.ndarray:
@@ -37,6 +45,28 @@ class Evidence:
         """The images that have the pattern, best first, and its boxes in them."""
         images = np.argsort(-self.scores[:, pattern], kind="stable")[: self.occurs[:, pattern].sum()]
         return images, self.boxes[images, pattern]
+
+    def shows_overlay(self, pattern: int) -> bool:
+        """Whether it occurs mostly at overlays, and needs them. A part of the subject is as frequent where it is clear."""
+        occurs, overlaid = self.occurs[:, pattern], self.is_overlaid[:, pattern]
+        at_overlays, clear = (np.count_nonzero(occurs & where) for where in (overlaid, ~overlaid))
+        rate_when_clear = clear / max(np.count_nonzero(~overlaid), 1)
+        return at_overlays > clear and bool(occurs[overlaid].mean() >= LEAST_RATE_RATIO * rate_when_clear)
+
+    def repeats(self, pattern: int, others: list[int]) -> bool:
+        """Whether one of the others is in its place in most of its images, with its best box or with any instance."""
+        images, boxes = self.occurrences(pattern)
+        if is_repeat(boxes, self.boxes[images][:, others] * self.occurs[images][:, others, None]).any():
+            return True
+        found = self.instances
+        overlaps = iou(self.boxes[found.image, pattern], found.box)
+        nearest, order = np.zeros_like(self.boxes), np.argsort(overlaps, kind="stable")
+        nearest[found.image[order], found.pattern[order]] = found.box[order]  # the last one stays
+        searched = np.isin(images, found.image)
+        return bool(
+            searched.sum() >= _FEWEST_FOR_A_REPEAT
+            and is_repeat(boxes[searched], nearest[images[searched]][:, others]).any()
+        )
 
 
 def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings: SelectionSettings) -> Evidence:
@@ -62,9 +92,29 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     occurs, elsewhere = scores >= detectors["threshold"], reference >= detectors["threshold"]
     f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
     focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
-    sameness = _sameness(task.own.features, found.boxes, occurs, settings)
+    own_mean = mean_token(task.own.features[: settings.mapped_images].grids)
+    sameness = _sameness(task.own.features, found.boxes, occurs, own_mean)
+    instances = _instances(miner, task, detectors, settings)
     is_rigid = is_mark | (sameness >= settings.rigid_sameness)
-    return Evidence(detectors, scores, found.boxes, f1, is_mark, is_rigid, sameness, focus.mean(axis=0).filled(0))
+    is_overlaid = np.zeros_like(occurs)
+    for image, overlays in enumerate(task.overlays):
+        is_overlaid[image] = holds(scaled(overlays, settings.left_out_scale)[:, None], centres(found.boxes[image])).any(
+            0
+        )
+    mean = (own_mean + mean_token(task.reference.features[: settings.mapped_images].grids)) / 2
+    return Evidence(
+        detectors,
+        scores,
+        found.boxes,
+        f1,
+        is_mark,
+        is_rigid,
+        sameness,
+        focus.mean(axis=0).filled(0),
+        instances,
+        is_overlaid,
+        mean,
+    )
 
 
 def widen(
@@ -91,13 +141,13 @@ def peak_focus(maps: np.ndarray, reach: float) -> np.ndarray:
     return (peak - second) / np.maximum(peak - floor, 1e-12)
 
 
-def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray, settings: SelectionSettings) -> np.ndarray:
+def unit_length(tokens: np.ndarray) -> np.ndarray:
+    return tokens / np.linalg.norm(tokens, axis=-1, keepdims=True).clip(min=1e-6)
+
+
+def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """For each pattern, the median cosine between the cells at the centres of its occurrences."""
-    grids = features.grids
-    places = ((centres(own) * grid.shape[1::-1]).astype(int).T for grid, own in zip(grids, boxes, strict=True))
-    at_centres = [grid[row, column] for grid, (column, row) in zip(grids, places, strict=True)]
-    cells = np.stack(at_centres, axis=1) - mean_token(grids[: settings.mapped_images])
-    cells /= np.maximum(np.linalg.norm(cells, axis=2, keepdims=True), 1e-6)
+    cells = unit_length(cells_at(features.grids, centres(boxes)).swapaxes(0, 1) - mean)
     found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
     pairs = ((each @ each.T)[np.triu_indices(len(each), 1)] for each in found)
     return np.array([np.median(cosines) if len(cosines) > 1 else 0 for cosines in pairs])
@@ -107,6 +157,14 @@ def _response_maps(miner: Miner[Any], task: Task, detectors: Arrays, settings: S
     """For the first positives, each one's [patterns, rows, columns]."""
     first = task.own.features[: settings.mapped_images]
     return first.each(lambda batch: miner.respond(task.shared, detectors, batch))
+
+
+def _instances(miner: Miner[Any], task: Task, detectors: Arrays, settings: SelectionSettings) -> Instances:
+    parts = []
+    for images, batch in task.own.features[: settings.mapped_images].by_shape():
+        found = miner.instances(task.shared, detectors, batch)
+        parts.append(found._replace(image=images[found.image]))
+    return Instances.joined(parts)
 
 
 def _levels(maps: list[np.ndarray], lowest: float, settings: SelectionSettings) -> np.ndarray:

@@ -14,17 +14,19 @@ import numpy as np
 from mining.collection import ImageFile
 from mining.features.maps import FeatureSet
 from mining.features.views import View
-from mining.geometry.boxes import area, centres, holds, intersection, scaled
+from mining.geometry.boxes import area, around, centres, holds, intersection, scaled
 from mining.geometry.cells import cell_size
 from mining.io.digests import seed_for
 from mining.miners.base import Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
+from mining.selection.look_alikes import look_alikes
 from mining.settings import SelectionSettings
 
 # Which occurrences are cropped, in turn, with 0 for the best. The best ones are those that happen to be on the object.
 _QUANTILES = 0.5, 0.25, 0.75, 0
 _SMALLEST_CROP_SIDE = 64  # pixels; a CNN has no map of less
 _IMAGES_FOR_SIZE = 9
+_LOOK_ALIKES = 4  # the best of so many is about at the reference quantile
 _WINDOW_STEPS = 64  # windows are rounded, so that another seed or method may find the same crop in the cache
 
 LeftOut = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns whose boxes its crops must leave out
@@ -36,15 +38,22 @@ class LocalityCheck:
         plan, (rows, columns, _) = task.own.embedder.backbone.plan, task.own.features[:1].grids[0].shape
         pixels_a_cell = plan.image_size * plan.tiles * float(cell_size(rows, columns).prod()) ** 0.5
         self._crop_side = max(settings.crop_cells * round(pixels_a_cell), _SMALLEST_CROP_SIDE)
+        # What looks the same in every image loses more to a crop's zoom.
+        self.thresholds = np.where(evidence.is_rigid, settings.least_rigid_locality, settings.least_locality)
 
     def __call__(self, left_out: LeftOut) -> dict[int, float | None]:
         """The share of each pattern's lead over the reference that is left when its typical boxes are seen alone.
 
-        Another box is cropped while the result is close to the threshold. None if crops would show nothing.
+        None if crops would show nothing.
         """
         if not self._crops_show_something:
             return dict.fromkeys(left_out)
-        patterns = np.array(list(left_out))
+        localities = self._localities(np.array(list(left_out)), left_out)
+        passed = [pattern for pattern, locality in localities.items() if locality >= self.thresholds[pattern]]
+        return localities | self._localities(self._raise_to_look_alikes(passed), left_out)
+
+    def _localities(self, patterns: np.ndarray, left_out: LeftOut) -> dict[int, float]:
+        """Another box is cropped while the result is close to the threshold."""
         threshold = self.thresholds[patterns]
         whole, alone, locality = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
@@ -55,22 +64,29 @@ class LocalityCheck:
                 alone[unclear] += in_crops
                 locality = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
                 unclear &= (abs(locality - threshold) < threshold / crops) | (locality == 0)
-        return dict(zip(left_out, locality.round(3).tolist(), strict=True))
+        return dict(zip(patterns.tolist(), locality.round(3).tolist(), strict=True))
 
-    @cached_property
-    def thresholds(self) -> np.ndarray:
-        """The locality that each candidate needs.
+    def _raise_to_look_alikes(self, patterns: list[int]) -> np.ndarray:
+        """Those patterns whose like is in the usual reference image, and outscores the random crops. It is their baseline.
 
-        A rigid one loses more to a crop's zoom, so it needs less, unless the reference has much the same thing.
+        A blank wall beats most random crops, but not the blank wall of the other side.
         """
-        settings, rigid = self._settings, np.flatnonzero(self._evidence.is_rigid)
-        thresholds = np.full(len(self._evidence.is_rigid), settings.least_locality)
-        if len(rigid):
-            best_images = self._task.own.features[self._evidence.scores[:, rigid].argmax(axis=0)]
-            best, usual = self._likeness(rigid, best_images).diagonal(), np.median(self._reference_scores[1], 0)[rigid]
-            is_shared = self._baselines[1][rigid] - usual > settings.shared_likeness * (best - usual)
-            thresholds[rigid[~is_shared]] = settings.least_rigid_locality
-        return thresholds
+        settings, evidence, raised = self._settings, self._evidence, []
+        some = self._task.reference.first(_LOOK_ALIKES)
+        for pattern in patterns:
+            images, boxes = evidence.occurrences(pattern)
+            likeness, points = look_alikes(self._task.own.features[images], boxes, some.features, evidence.mean)
+            if likeness >= settings.look_alike:
+                size = np.median(boxes[:, 2:] - boxes[:, :2], axis=0)
+                windows = [
+                    self._grown(around(point, size), grid)
+                    for point, grid in zip(points, some.features.grids, strict=True)
+                ]
+                best = self._likeness(np.array([pattern]), self._crops(some.files, np.array(windows))).max()
+                if best > self._baselines[1][pattern]:
+                    self._baselines[1][pattern] = best
+                    raised.append(pattern)
+        return np.array(raised, np.intp)
 
     @cached_property
     def _crops_show_something(self) -> bool:
@@ -81,8 +97,7 @@ class LocalityCheck:
     def _leads(self, patterns: np.ndarray, left_out: LeftOut, quantile: float) -> tuple[np.ndarray, np.ndarray]:
         """How far each pattern's occurrence at this quantile scores above the reference: in its image, and cropped."""
         own, (image_baseline, crop_baseline) = self._task.own, self._baselines
-        ranked = (self._evidence.occurrences(pattern)[0] for pattern in patterns)
-        images = np.array([each[int(quantile * len(each))] for each in ranked])
+        images = np.array([each[int(quantile * len(each))] for each in map(self._images_to_crop, patterns)])
         windows = np.array([self._window(i, p, left_out[p]) for i, p in zip(images, patterns, strict=True)])
         in_images = self._likeness(patterns, own.features[images]).diagonal() - image_baseline[patterns]
         in_crops = np.zeros(len(patterns))
@@ -90,6 +105,12 @@ class LocalityCheck:
             crops = self._crops([own.files[image] for image in images[visible]], windows[visible])
             in_crops[visible] = self._likeness(patterns[visible], crops).diagonal() - crop_baseline[patterns[visible]]
         return in_images, in_crops
+
+    def _images_to_crop(self, pattern: int) -> np.ndarray:
+        """Those that have the pattern, best first; and where possible, clear of overlays."""
+        images = self._evidence.occurrences(pattern)[0]
+        clear = images[~self._evidence.is_overlaid[images, pattern]]
+        return clear if len(clear) else images
 
     @cached_property
     def _baselines(self) -> list[np.ndarray]:
@@ -124,17 +145,24 @@ class LocalityCheck:
         return features.collect(lambda batch: [self._miner.likeness(shared, detectors, batch)])[0].astype(float)
 
     def _window(self, image: int, pattern: int, left_out: Sequence[int]) -> np.ndarray:
-        """The pattern's box, grown to the smallest window, then cut back to leave out those patterns' instances."""
+        """The pattern's box, grown to the smallest window, then cut back to leave out overlays and those patterns."""
         [(_, features)] = self._task.own.features[[image]].by_shape()
         box = self._evidence.boxes[image, pattern]
-        size = np.maximum(box[2:] - box[:2], self._settings.window_cells * cell_size(*features.shape)).clip(max=1)
-        start = np.clip(centres(box) - size / 2, 0, 1 - size)
-        window = np.concatenate([start, start + size])
+        window, others = (
+            self._grown(box, features.maps[0]),
+            list(self._task.overlays[image] if self._task.overlays else ()),
+        )
         if left_out:
-            others = self._miner.instances(self._task.shared, take(self._evidence.detectors, left_out), features)
-            for other in scaled(others.box, self._settings.left_out_scale):
-                window = _without(window, other, centres(box))
+            others.extend(
+                self._miner.instances(self._task.shared, take(self._evidence.detectors, left_out), features).box
+            )
+        for other in others:
+            window = _without(window, scaled(other, self._settings.left_out_scale), centres(box))
         return window
+
+    def _grown(self, box: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        smallest = self._settings.window_cells * cell_size(*grid.shape[:2])
+        return around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
 
 
 def _without(window: np.ndarray, box: np.ndarray, point: np.ndarray) -> np.ndarray:

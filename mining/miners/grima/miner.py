@@ -1,13 +1,16 @@
 """GriMA behind the interface of all miners."""
 
+from collections.abc import Sequence
 from itertools import combinations, compress
 
 import numpy as np
 
 from mining.features.maps import Features
 from mining.geometry.instances import Instances
-from mining.grids import merge_patterns
+from mining.grids import Patterns, merge_patterns
 from mining.grids.holes import hollowed
+from mining.grids.inputs import HOLE
+from mining.grids.patterns import LABEL
 from mining.miners.base import Arrays, Description, Detections, Miner, Sample, Task
 from mining.miners.grima.choice import distinctive, presence
 from mining.miners.grima.detectors import (
@@ -21,6 +24,7 @@ from mining.miners.grima.detectors import (
 from mining.miners.grima.folds import mine_fold, outside_fold
 from mining.miners.grima.options import GrimaOptions
 from mining.miners.grima.words import fit_vocabulary, nearest_words
+from mining.miners.places import overlaid_cells
 
 _WORDS_PER_CATEGORY = 36
 _WORD_RANGE = 100, 2048
@@ -41,7 +45,7 @@ class Grima(Miner[GrimaOptions]):
         return self.options.folds
 
     def fit(self, task: Task) -> Arrays:
-        grids = _word_grids(task.own, task.shared)
+        grids = _own_grids(task)
         training = list(compress(grids, outside_fold(len(grids), task.fold, self.folds)))
         mined = mine_fold(training, self.options.budget, self.options.most_nodes)
         cut_short = np.array(bool(set(mined.cut_by) - {"nodes"}))  # the size is a choice, not a loss
@@ -51,8 +55,10 @@ class Grima(Miner[GrimaOptions]):
         merged, indices = merge_patterns([as_patterns(part) for part in fitted])
         folds = np.bincount(np.concatenate(indices), minlength=len(merged))
         stable = np.flatnonzero(2 * folds > len(fitted))
-        own, reference = _word_grids(task.own, task.shared), _word_grids(task.reference, task.shared)
-        chosen = stable[distinctive(merged.take(stable), own, reference, task.share, self.options.candidates)]
+        own, reference = _own_grids(task), _word_grids(task.reference, task.shared)
+        is_background = _on_background(merged.take(stable), own, task.prominence)
+        ranked = distinctive(merged.take(stable), own, reference, task.share, is_background, self.options.candidates)
+        chosen = stable[ranked]
         patterns = merged.take(chosen)
         return as_detectors(patterns, self.options.most_nodes) | {
             "folds": folds[chosen],
@@ -81,6 +87,21 @@ class Grima(Miner[GrimaOptions]):
         ]
         facts = {name: int(detector[name]) for name in ("folds", "folds_cut_short", "support")}
         return Description("grid", {"code": pattern.code, "cells": cells, "edges": edges} | facts)
+
+
+def _on_background(patterns: Patterns, grids: list[np.ndarray], prominence: Sequence[np.ndarray]) -> np.ndarray:
+    """For each pattern, whether its words lie on the background in these grids, on the whole."""
+    if not prominence or not len(patterns):
+        return np.zeros(len(patterns), bool)
+    words, values = (np.concatenate([each.ravel() for each in maps]) for maps in (grids, prominence))
+    by_word = np.bincount(words[words != HOLE], values[words != HOLE]) / np.bincount(words[words != HOLE]).clip(min=1)
+    return np.add.reduceat(by_word[patterns.steps[:, LABEL]], patterns.starts[:-1]) < 0
+
+
+def _own_grids(task: Task) -> list[np.ndarray]:
+    """With holes under the overlays too."""
+    grids = _word_grids(task.own, task.shared)
+    return [np.where(overlaid, HOLE, grid) for grid, overlaid in zip(grids, overlaid_cells(task), strict=True)]
 
 
 def _word_grids(sample: Sample, vocabulary: Arrays) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Description
 from mining.miners.marks import MarkOptions, find_marks
 from mining.miners.patternnet import filters, neurons
 from mining.miners.patternnet.masks import gradient_masks
+from mining.miners.places import on_background, own_tokens, with_few_backgrounds
 from mining.settings import Options
 
 _REFERENCE_IMAGES = 64  # enough to set the thresholds; selection judges the patterns against all
@@ -45,7 +46,7 @@ class PatternNet(Miner[PatternNetOptions]):
         return {}
 
     def fit(self, task: Task) -> Arrays:
-        options, own = self.options, stacked_tokens(task.own.features, filters.tokens, task.shared)
+        options, own = self.options, own_tokens(task, filters.tokens)
         some = task.reference.features[:_REFERENCE_IMAGES]
         others = stacked_tokens(some, filters.tokens, task.shared, inference_dtype())
         if options.filters == "words":
@@ -62,7 +63,9 @@ class PatternNet(Miner[PatternNetOptions]):
 
         thresholds = reference.quantile(options.threshold_quantile, dim=0)
         active, active_in_reference = (pooled > thresholds).float(), (reference > thresholds).float()
-        anchors = neurons.choose_anchors(pooled, places, reference, options.neurons)
+        is_background = on_background(task, places, active > 0).tolist()
+        ranked = neurons.ranked_anchors(pooled, places, reference)
+        anchors = places.new_tensor(with_few_backgrounds(ranked, is_background, options.neurons))
         wired = neurons.wire(responses, active, anchors, _INPUTS_A_FILTER * options.filters_per_pattern)
         weights = neurons.train(active, active_in_reference, wired)
         sets = neurons.filter_sets(weights, anchors, options.filters_per_pattern)

@@ -1,5 +1,7 @@
 """The threshold layer, the fully connected layer, and the wiring that keeps its neurons apart."""
 
+from collections.abc import Iterator
+
 import torch
 
 _STEPS = 100
@@ -9,20 +11,18 @@ _RANK_POWER = 4  # rewards responses that top nearly all of the reference, even 
 _LEAST_TOGETHERNESS = 0.25
 
 
-def choose_anchors(own: torch.Tensor, places: torch.Tensor, reference: torch.Tensor, count: int) -> torch.Tensor:
-    """The filters that best set the category apart. Each one taken devalues those that peak in the same places.
+def ranked_anchors(own: torch.Tensor, places: torch.Tensor, reference: torch.Tensor) -> Iterator[int]:
+    """The filters by how well they set the category apart. Each one taken devalues those that peak in the same places.
 
     `own` and `reference` are pooled responses, [images, filters]; `places` says where each of `own` was found.
     """
     ranks = torch.searchsorted(reference.T.sort(dim=1).values.contiguous(), own.T.contiguous()) / len(reference)
     by_chance = 1 / (_RANK_POWER + 1)
     merit = (ranks.pow(_RANK_POWER).mean(dim=1) - by_chance).clamp_min(1e-3)
-    anchors = []
-    for _ in range(min(count, len(merit))):
-        anchors.append(anchor := merit.argmax())
+    for _ in range(len(merit)):
+        yield (anchor := int(merit.argmax()))
         merit *= 1 - _DEFLATION * (places == places[:, anchor, None]).float().mean(dim=0)
         merit[anchor] = -1
-    return torch.stack(anchors)
 
 
 def wire(responses: torch.Tensor, active: torch.Tensor, anchors: torch.Tensor, inputs: int) -> torch.Tensor:

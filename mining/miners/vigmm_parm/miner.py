@@ -24,6 +24,7 @@ from mining.geometry.coverage import coverage
 from mining.geometry.instances import Instances, suppressed
 from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Miner, Sample, Task, take
 from mining.miners.marks import find_marks
+from mining.miners.places import on_background, own_tokens
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
 from mining.miners.vigmm_parm.options import VigmmParmOptions
@@ -41,12 +42,12 @@ class VigmmParm(Miner[VigmmParmOptions]):
 
     def fit(self, task: Task) -> Arrays:
         options, random = self.options, np.random.default_rng(task.seed)
-        own = stacked_tokens(task.own.features, whitened_tokens, task.shared)
+        own = own_tokens(task, whitened_tokens)
         proposing = task.reference.features[: options.proposing_reference]
         reference = stacked_tokens(proposing, whitened_tokens, task.shared, inference_dtype())
         centres = spherical_kmeans(tokens_to_cluster(own, options.clusters, random), options.clusters, random)
         marks = find_marks(own, reference, centres, options.marks, random)
-        images, places = feature_queue(own, reference, centres, ~marks.cells, options)
+        images, places = feature_queue(own, reference, centres, ~marks.cells, partial(on_background, task), options)
         locators, queue = marks.weights, own[images, places]
         if len(queue):
             components = as_tensor(assign_components(_within_images(queue, images), task.seed))
