@@ -5,22 +5,72 @@ python -m benchmarks.backgrounds DATA [--rows boxes places pasted lacking] [--me
 DATA holds the public data sets.
 """
 
-import csv
-from collections.abc import Sequence
+import argparse
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+import mining
+from benchmarks.tables import print_rows
 from mining.collection import read_collection
 from mining.demo.marks import mark_image
+from mining.geometry.boxes import holds
+from mining.settings import DEFAULT_METHOD
 
+Mine = Callable[[Path], mining.Catalog]
+Boxes = Mapping[tuple[str, str], list[list[float]]]  # by path and category
+Rows = Iterator[tuple[str, str]]
+
+PAIRS = ("Indigo_Bunting", "Goldfinch"), ("Black_billed", "Yellow_billed"), ("Brewer", "Rusty")
+ROOMS = {"rooms": ("Bedroom", "Office"), "landscapes": ("Coast", "Highway")}
 _SIDE = 256  # of a pasted picture
 _CONSISTENCY = 0.9
+_CLEARLY = 0.7  # the share of a pattern's occurrences that are on its object, or off it
+
+_CENTRES = """
+    SELECT any_value(category) AS category, any_value(role) AS role, any_value(rank) AS rank, list(path) AS paths,
+        list([x + o.width / 2, y + o.height / 2]) AS centres
+    FROM patterns JOIN occurrences o USING (pattern_id) JOIN images USING (image_id)
+    WHERE confirmed AND counted AND list_contains(categories, category) AND kind NOT IN ('overlay', 'style')
+    GROUP BY pattern_id ORDER BY category, rank
+"""
 
 
-def draw_pasted(data: Path, out: Path, species: Sequence[str], places: Sequence[str]) -> dict[str, np.ndarray]:
+def mined_patterns(catalog: mining.Catalog, boxes: Boxes | None = None) -> list[dict]:
+    """The confirmed patterns but the audit's. "on" is the share of held-out centres in a box of the category."""
+    patterns = catalog.query(_CENTRES).to_pylist()
+    for pattern in patterns if boxes else []:
+        objects = (np.reshape(boxes.get((path, pattern["category"]), []), (-1, 4)) for path in pattern["paths"])
+        pattern["on"] = np.mean(
+            [holds(each, np.array(point)).any() for each, point in zip(objects, pattern["centres"], strict=True)]
+        )
+    return patterns
+
+
+def source_boxes(source: Path) -> Boxes:
+    collection, boxes = read_collection(source), defaultdict(list)
+    for row in collection.images.select(["image_id", "path"]).join(collection.boxes(), "image_id").to_pylist():
+        if row["x"] is not None:
+            x, y = row["x"], row["y"]
+            boxes[row["path"], row["category"]].append([x, y, x + row["width"], y + row["height"]])
+    return boxes
+
+
+def agreement(patterns: list[dict]) -> str:
+    on = [each["role"] != "subject" for each in patterns if each["on"] >= _CLEARLY]
+    off = [each["role"] != "subject" for each in patterns if each["on"] <= 1 - _CLEARLY]
+    share = (len(on) - sum(on) + sum(off)) / max(len(on) + len(off), 1)
+    return f"{share:.1%} agree. Flagged: {sum(off)} of {len(off)} off the object, {sum(on)} of {len(on)} on it"
+
+
+def draw_pasted(data: Path, out: Path, species: Sequence[str], places: Sequence[str]) -> Boxes:
     """Each of cub12's two `species`, cut out and pasted on its own one of scenes15's `places` nine times in ten.
 
     Gives the bird's box in each picture.
@@ -40,7 +90,7 @@ def draw_pasted(data: Path, out: Path, species: Sequence[str], places: Sequence[
             left, top = (int(random.integers(_SIDE - length + 1)) for length in bird.size)
             picture.paste(bird, (left, top), bird)
             picture.save(out / (path := f"{name}/{number:03}.jpg"), quality=90)
-            boxes[path] = np.array([[left, top, left + bird.width, top + bird.height]])
+            boxes[path, name] = [[left, top, left + bird.width, top + bird.height]]
     return boxes
 
 
@@ -62,7 +112,7 @@ def _cut_out(file: Path, box: Sequence[float], keypoints: np.ndarray) -> Image.I
 
 
 def draw_lacking(files: Sequence[Path], out: Path, share: float) -> None:
-    """The photos dealt out by chance to "plain" and "marked", with a logo at the top left of this share of the latter."""
+    """The photos dealt out by chance to "plain" and "marked", with a logo in this share of the latter."""
     for number, index in enumerate(np.random.default_rng(0).permutation(len(files))):
         picture, name = Image.open(files[index]).convert("RGB"), ("plain", "marked")[number % 2]
         if name == "marked" and number // 2 % 10 < 10 * share:
@@ -70,3 +120,47 @@ def draw_lacking(files: Sequence[Path], out: Path, share: float) -> None:
             picture.paste(logo, (4, 4), logo)
         (out / name).mkdir(parents=True, exist_ok=True)
         picture.save(out / name / f"{number:03}.jpg", quality=90)
+
+
+def boxes(data: Path, scratch: Path, mine: Mine) -> Rows:
+    for name in "voc07-more", "voc07-yolo", "cub12":
+        yield name, agreement(mined_patterns(mine(data / name), source_boxes(data / name)))
+
+
+def places(data: Path, scratch: Path, mine: Mine) -> Rows:
+    for name in "actions", "flowers17", "scenes15":
+        patterns = mined_patterns(mine(data / name))
+        flagged = [each["category"] for each in patterns if each["role"] != "subject"]
+        yield name, f"{len(flagged)} of {len(patterns)} flagged, in {len(set(flagged))} categories"
+
+
+def pasted(data: Path, scratch: Path, mine: Mine) -> Rows:
+    for species in PAIRS:
+        truth = draw_pasted(data, scratch / species[0], species, ("Coast", "Forest"))
+        yield f"{' and '.join(species)}, pasted", agreement(mined_patterns(mine(scratch / species[0]), truth))
+
+
+def lacking(data: Path, scratch: Path, mine: Mine) -> Rows:
+    for (name, scenes), share in product(ROOMS.items(), (1, 0.8)):
+        files = [file for scene in scenes for file in sorted((data / "scenes15").glob(f"*/{scene}/*"))]
+        draw_lacking(files, folder := scratch / f"{name}-{share}", share)
+        roles = [each["role"] for each in mined_patterns(mine(folder))]
+        yield f"{name}, with a logo in {share:.0%} of one half", f"{len(roles)} mined, {roles.count('subject')} subjects"
+
+
+def _mine(scratch: Path, method: str, source: Path) -> mining.Catalog:
+    return mining.mine(source, scratch / "catalogs" / source.name, method=method)
+
+
+ROWS = {measure.__name__: measure for measure in (boxes, places, pasted, lacking)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--method", default=DEFAULT_METHOD)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        mine = partial(_mine, Path(folder), arguments.method)
+        rows = (row for name in arguments.rows for row in ROWS[name](arguments.data, Path(folder), mine))
+        print_rows(["Set", "Confirmed patterns"], rows)
