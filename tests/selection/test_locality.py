@@ -63,7 +63,7 @@ def localities(backbone, **settings):
 
 @pytest.fixture(autouse=True)
 def no_pixels(monkeypatch):
-    monkeypatch.setattr("mining.selection.shortcuts.ShortcutFinder.reason", lambda *_: None)
+    monkeypatch.setattr("mining.selection.roles.is_identical", lambda *_: False)
 
 
 def test_only_the_pattern_whose_box_holds_its_evidence_is_kept():
