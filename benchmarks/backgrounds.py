@@ -145,7 +145,10 @@ def lacking(data: Path, scratch: Path, mine: Mine) -> Rows:
         files = [file for scene in scenes for file in sorted((data / "scenes15").glob(f"*/{scene}/*"))]
         draw_lacking(files, folder := scratch / f"{name}-{share}", share)
         roles = [each["role"] for each in mined_patterns(mine(folder))]
-        yield f"{name}, with a logo in {share:.0%} of one half", f"{len(roles)} mined, {roles.count('subject')} subjects"
+        yield (
+            f"{name}, with a logo in {share:.0%} of one half",
+            f"{len(roles)} mined, {roles.count('subject')} subjects",
+        )
 
 
 def _mine(scratch: Path, method: str, source: Path) -> mining.Catalog:
