@@ -105,6 +105,11 @@ def border(random: Random, _fonts: Sequence[Path]) -> Mark:
     return Mark(f"{colour}, {share:.0%}", draw, [(0, 0)], margin=0)
 
 
+def text_of_height(pixels: int, random: Random, fonts: Sequence[Path]) -> Mark:
+    image = _text(f"(c) {_name(random)}", _one(random, fonts), pixels, "white")
+    return Mark(f"{pixels} px", lambda *_: image, [_one(random, _CORNERS)])
+
+
 KINDS = {kind.__name__: kind for kind in (translucent_text, corner_tag, date_stamp, logo, ruler, border)}
 
 

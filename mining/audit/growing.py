@@ -10,6 +10,7 @@ from mining.audit.detail import Picture, band_of, evened, grey_of, resized
 from mining.audit.template import Fit, Template
 
 _MOST_PICTURES = 16
+_SAME_SCALE = 0.02
 _BOLD = 5.0  # grey levels of detail, to which a bolder mark is toned down
 _LONG_SIDE, _SHORT_SIDE = 128, 16  # a template is reduced to the first, unless it would fall below the second
 # These are in template pixels too.
@@ -36,14 +37,22 @@ def grown(
     )
     colour = _clearest_colour(bands[:, *inner])
     greys = [grey_of(band, colour) for band in bands]
-    weights, region = _common_detail(np.stack([evened(grey) for grey in greys]), inner, gap)
+    details = np.stack([_without_lines(evened(grey)) for grey in greys])
+    weights, region = _common_detail(details, inner, gap)
     if not region.any():
         return None
 
     start, stop = _corners(region)
-    # A logo's outline is lighter than one ground and darker than the next, so only its strength is shared.
-    around = _strong_in_most(greys, _window(start, stop), gap // 2) if len(chosen) > 3 else region
-    extent = _corners(region | around).ravel() + _HALO * np.array([1, 1, -1, -1])
+    whole = region.copy()
+    if len(chosen) > 3:
+        # A logo's outline is lighter than one ground and darker than the next, so only its strength is shared.
+        whole |= _strong_in_most(greys, _window(start, stop), gap // 2)
+        # Letters are spaced a little differently at each size, so only pictures of one scale agree to the end.
+        scales = np.log([fits[each].scale for each in chosen])
+        alike = max(abs(scales - scales[:, None]) < _SAME_SCALE, key=sum)
+        if 3 <= alike.sum() < len(chosen):
+            whole |= _common_detail(details[alike], _window(start, stop), gap)[1]
+    extent = _corners(whole).ravel() + _HALO * np.array([1, 1, -1, -1])
     middle = (start + stop) / 2
     moved = {
         each: fit._replace(centre=fit.centre + fit.scale * (middle - canvas / 2) / zoom) for each, fit in fits.items()
@@ -75,10 +84,13 @@ def _clearest_colour(bands: np.ndarray) -> np.ndarray:
     return (colour * min(_BOLD / max(weakest, 1e-6), 1)).astype(np.float32)
 
 
+def _without_lines(detail: np.ndarray) -> np.ndarray:
+    """Straight ones, such as horizons and frames, agree by chance."""
+    return detail - cv2.blur(detail, (_LINE, 1)) - cv2.blur(detail, (1, _LINE))
+
+
 def _common_detail(details: np.ndarray, inner: Window, gap: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean of [pictures, height, width] as far as they agree, and a mask of the places where they do."""
-    for detail in details:  # straight lines, such as horizons and frames, agree by chance
-        detail -= cv2.blur(detail, (_LINE, 1)) + cv2.blur(detail, (1, _LINE))
     # The mean product of two different pictures, which is zero wherever they have nothing in common.
     count, total = len(details), details.sum(axis=0)
     agreement = cv2.blur((total**2 - np.square(details).sum(axis=0)) / (count * (count - 1)), (9, 9))

@@ -136,7 +136,7 @@ def _whole(
         if not larger or larger[0].isotropy < _LEAST_ISOTROPY:
             return None
         size, template = template.size, larger[0]
-        fits = _refitted(template, own, larger[1])
+        fits = _refitted(template, own, larger[1], 1.04, finer=3)  # exactly, or the far end would not line up
         if (template.size < 1.15 * size).all() and len(choose(fits)) <= len(chosen):
             break
     return template, fits
@@ -151,12 +151,12 @@ def _shared_by_pair(seed: Seed, own: Sequence[Picture]) -> Template:
     return Template(np.where(a * b > 0, a + b, 0), colour, zoom, seed.box - np.tile(centres(seed.box), 2))
 
 
-def _refitted(template: Template, own: Sequence[Picture], fits: Fits, leeway: float = 1.04) -> Fits:
+def _refitted(template: Template, own: Sequence[Picture], fits: Fits, leeway: float, finer: int = 1) -> Fits:
     """The best fit near each, at up to `leeway` times its scale or as much below."""
     slack = np.array([-1, -1, 1, 1]) * np.tile(2 / template.zoom + (leeway - 1) / 2 * template.size, 2)
     refitted = {}
     for picture, fit in fits.items():
-        scales = template.scales_between(fit.scale / leeway, fit.scale * leeway)
+        scales = template.scales_between(fit.scale / leeway, fit.scale * leeway, finer)
         refitted[picture] = template.fits(own[picture], np.tile(fit.centre, 2) + slack, scales)[0]
     return refitted
 

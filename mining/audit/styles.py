@@ -19,7 +19,7 @@ KINDS = {
     "JPEG quality": ("JPEG quality",),
 }
 # What low values mean, and high ones. None where they say more about what is shown than about how.
-_WORDS = {hue: (None, f"a colour cast: {hue}") for hue in HUES} | {
+_WORDS = dict.fromkeys(HUES, (None, "a colour cast")) | {
     "brightness": ("dark as a whole", "bright as a whole"),
     "white level": ("dim, with no white", None),
     "black level": (None, "washed out, with no black"),
@@ -50,6 +50,8 @@ class Style(NamedTuple):
         """What the images are like, given the measures of some that have it."""
         if self == BORDER:
             return "a border or bars around the picture"
+        if self.measure in HUES:  # a neighbouring hue may part the images as well as their own does
+            return f"a colour cast: {HUES[measures[:, : len(HUES)].mean(axis=0).argmax()]}"
         if self.measure in _WORDS:
             return _WORDS[self.measure][self.high == np.inf] or ""
         low, high = np.quantile(measures[:, MEASURES.index(self.measure)], [0, 1])

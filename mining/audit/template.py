@@ -37,9 +37,9 @@ class Template:
         """Width and height in a picture's pixels, at the scale 1."""
         return np.array(self.weights.shape[::-1]) / self.zoom
 
-    def scales_between(self, lowest: np.ndarray | float, highest: np.ndarray | float) -> np.ndarray:
+    def scales_between(self, lowest: np.ndarray | float, highest: np.ndarray | float, finer: int = 1) -> np.ndarray:
         """Enough scales to fit any in these ranges. They lie on one grid, so that each is resized only once."""
-        step = min(_SLIP / max(self.weights.shape), _LARGEST_STEP)
+        step = min(_SLIP / max(self.weights.shape), _LARGEST_STEP) / finer
         first, last = (np.rint(np.log(np.atleast_1d(bound)) / step) for bound in (lowest, highest))
         return np.exp(step * np.unique(np.concatenate([np.arange(a, b + 1) for a, b in zip(first, last, strict=True)])))
 

@@ -157,12 +157,9 @@ def _write_and_tally(
 
 
 def _sides(targets: Sequence[Target], owners: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """[2, hits]: whether each row is a positive, and a negative, of its owner among the targets. `owners` ascends."""
-    sides = np.zeros((2, len(rows)), bool)
-    numbers, starts, counts = np.unique(owners, return_index=True, return_counts=True)
-    for number, start, stop in zip(numbers, starts, starts + counts, strict=True):
-        sides[:, start:stop] = (
-            targets[number].is_positive(rows[start:stop]),
-            targets[number].is_negative(rows[start:stop]),
-        )
+    """[2, hits]: whether each row is a positive, and a negative, of its owner among the targets."""
+    sides, order = np.zeros((2, len(rows)), bool), np.argsort(owners, kind="stable")
+    numbers, starts = np.unique(owners[order], return_index=True)
+    for number, hits in zip(numbers, np.split(order, starts[1:]), strict=False):
+        sides[:, hits] = targets[number].is_positive(rows[hits]), targets[number].is_negative(rows[hits])
     return sides

@@ -4,12 +4,14 @@ Whether an image has a mark is decided without its label, so `fit` images are ev
 could never confirm a mark that is in ten images of two hundred.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
 from mining.targets import Target
-from mining.targets.target import count_sides
+from mining.targets.target import count_sides, eligible_for_any
 from mining.validation import statistics
 
 
@@ -18,19 +20,32 @@ def find_carriers(
 ) -> dict[int, float]:
     """The targets that have the mark far more often than the others, by index, each with a p-value.
 
-    The masks have an entry for each row. The clearest carrier is set aside before the next is tested, so that targets
-    which share a mark do not hide each other. P-values allow for the choice among the targets.
+    The masks have an entry for each row. Targets that share a mark are tested together, or they would hide each other.
+    P-values allow for all the ways to choose so many targets.
     """
     hits, positives = (count_sides(targets, mask)[0] for mask in (marked & independent, independent))
-    candidates, among, p_values, worst = np.flatnonzero(hits >= fewest).tolist(), independent.copy(), {}, 0.0
+    ranked = [index for index in np.argsort(-hits / np.maximum(positives, 1), kind="stable") if hits[index] >= fewest]
+    outside = eligible_for_any(targets, len(marked))
+    for index in ranked:  # with --against, positives are no negatives of any target
+        outside[targets[index].positives] = True
+    outside &= independent
+    total = np.array([np.count_nonzero(marked & outside), np.count_nonzero(outside)])
+    inside, best, carriers = np.zeros(2, np.int64), 0.0, {}
+    for count, index in enumerate(ranked, 1):
+        rows = targets[index].positives_among(outside)
+        outside[rows] = False
+        inside += np.count_nonzero(marked[rows]), len(rows)
+        rest, chosen = total - inside, ranked[:count]
+        if rest[1] and hits[index] * rest[1] >= statistics.LEAST_RATE_RATIO * rest[0] * positives[index]:
+            log_p = stats.hypergeom.logsf(inside[0] - 1, total[1], total[0], inside[1]) + _log_choices(
+                len(targets), count
+            )
+            if log_p < best:
+                each = statistics.fisher_p(hits[chosen], positives[chosen], *rest).clip(np.exp(log_p))
+                best, carriers = log_p, dict(zip(map(int, chosen), each.tolist(), strict=True))
+    return carriers
 
-    def counts(chosen: list[int]) -> tuple[np.ndarray, ...]:
-        some = [targets[index] for index in chosen]
-        return hits[chosen], positives[chosen], count_sides(some, marked & among)[1], count_sides(some, among)[1]
 
-    while candidates and (chances := statistics.fisher_p(*counts(candidates))).min() <= statistics.FALSE_DISCOVERY_RATE:
-        carrier, worst = candidates.pop(int(chances.argmin())), max(worst, chances.min())
-        p_values[carrier] = min(float(worst) * len(targets), 1.0)
-        among[targets[carrier].positives] = False
-    stands_out = statistics.confirmed(np.zeros(len(p_values)), *counts(list(p_values)))
-    return {carrier: p for (carrier, p), kept in zip(p_values.items(), stands_out, strict=True) if kept}
+def _log_choices(targets: int, chosen: int) -> float:
+    """Choices of k targets share 1 / 2^k of the error rate. Of two targets, only one can be chosen."""
+    return math.log(math.comb(targets, chosen)) + math.log(2) * chosen * (targets > 2)
