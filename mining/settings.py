@@ -77,7 +77,7 @@ class AuditSettings(Options):
     overlays: bool = True
     styles: bool = True
     fewest_images: int = Field(default=4, ge=4)
-    tries_an_image: float = Field(default=0.25, ge=0)
+    tries_an_image: float = Field(default=0.2, ge=0)
     reference: int = Field(default=32, ge=4)
     least_lead: float = Field(default=3, gt=0)
     most_overlays: int = Field(default=24, ge=0)

@@ -17,6 +17,7 @@ from mining.settings import AuditSettings
 
 _FIRST_PICTURES, _MORE_PICTURES = 10, 40  # in which a seed is followed up: at first, and once it has grown
 _GLANCES = 5  # pictures of the reference that show whether a template fits anywhere
+_ANGLES, _LOOKS = (-30, -15, 15, 30), 12  # degrees, and the pictures in which they are tried
 _ROUNDS, _MANY_MORE = 4, 1.15
 _ONE_PLACE = 0.05  # the share of the picture within which the centre stays
 _LEAST_ISOTROPY = 0.23  # outlines of like shapes agree by chance, and have less
@@ -55,7 +56,18 @@ def find_overlays(own: Sequence[Picture], reference: Sequence[Picture], settings
             if (rough := _followed(seed, own, reference)) and not any(map(rough.repeats, found)):
                 found += filter(None, [_settled(rough, own, reference, settings)])
     found.sort(key=lambda each: -len(each.fits))
-    return [each for rank, each in enumerate(found) if not any(map(each.repeats, found[:rank]))]
+    distinct = (each for rank, each in enumerate(found) if not any(map(each.repeats, found[:rank])))
+    return [each for each in distinct if not _is_in_the_scene(each, own)]
+
+
+def _is_in_the_scene(found: Found, own: Sequence[Picture]) -> bool:
+    """Whether it moves about, and other pictures have it at other angles, as they would a sign or a patch of fur."""
+    overlay, others = found.overlay, [picture for number, picture in enumerate(own) if number not in found.fits]
+    if area(overlay.centres) < _ONE_PLACE or not others:
+        return False
+    turned = [replace(overlay, template=overlay.template.turned(angle)) for angle in _ANGLES]
+    has_it = [any(each.fits(picture)[0].score >= each.threshold for each in turned) for picture in others[:_LOOKS]]
+    return sum(has_it) > 1 and np.mean(has_it) * len(others) > len(found.fits) / 2
 
 
 def _followed(seed: Seed, own: Sequence[Picture], reference: Sequence[Picture]) -> Found | None:

@@ -1,12 +1,13 @@
 """A mark's look, and where it fits in a picture."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from mining.audit.detail import Picture, detail_of, zoomed
 from mining.geometry.boxes import iou
@@ -14,6 +15,7 @@ from mining.geometry.boxes import iou
 _SLIP = 4.0  # pixels by which a template's length grows from one scale to the next
 _LARGEST_STEP, _WIDEST_GROUP = 0.11, 0.3  # logarithms of scales
 _OVERHANG = 6  # template pixels that may lie outside the picture
+_MANY_PLACES = 10_000  # so many are first searched at half the resolution
 _MOST_FITS = 32  # at one scale
 _SAME_FIT = 0.1  # an IoU
 
@@ -52,6 +54,9 @@ class Template:
         x, y = cv2.Sobel(self.weights, -1, 1, 0), cv2.Sobel(self.weights, -1, 0, 1)
         xx, yy, xy = (cv2.blur(product, (9, 9)) for product in (x * x, y * y, x * y))
         return float(1 - np.hypot(xx - yy, 2 * xy).sum() / ((xx + yy).sum() + 1e-6))
+
+    def turned(self, degrees: float) -> "Template":
+        return replace(self, weights=ndimage.rotate(self.weights, degrees, order=1))
 
     def fits(self, picture: Picture, centres: np.ndarray, scales: np.ndarray, least: float = np.inf) -> list[Fit]:
         """Among those with a centre in the box `centres`: the best, and then any elsewhere that score `least`."""
@@ -94,13 +99,26 @@ def cut(pixels: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
 
 
 def _peaks(detail: np.ndarray, weights: np.ndarray, least: float) -> list[tuple[float, np.ndarray]]:
-    """The score and the centre of the best place for the weights, and of others apart from it that score `least`."""
+    """The score and the centre of the best places for the weights, and of all others that score `least`."""
     height, width = weights.shape
-    if height > detail.shape[0] or width > detail.shape[1]:
+    places = np.subtract(detail.shape, weights.shape) + 1
+    if (places < 1).any():
         return []
-    scores, peaks = cv2.matchTemplate(detail, weights, cv2.TM_CCORR), list[tuple[float, np.ndarray]]()
-    while len(peaks) < _MOST_FITS and (not peaks or peaks[-1][0] >= least):
-        _, score, _, (x, y) = cv2.minMaxLoc(scores)
+    step = 2 if places.prod() > _MANY_PLACES and min(places.min(), height, width) > 4 else 1
+    rough = cv2.matchTemplate(*((_halved(detail), _halved(weights)) if step > 1 else (detail, weights)), cv2.TM_CCORR)
+    peaks: list[tuple[float, np.ndarray]] = []
+    while len(peaks) < step or (len(peaks) < _MOST_FITS and peaks[-1][0] >= least):
+        _, score, _, (x, y) = cv2.minMaxLoc(rough)
+        rough[max(y - height // step, 0) : y + height // step, max(x - width // step, 0) : x + width // step] = -1
+        if step > 1:
+            left, top = max(2 * x - 2, 0), max(2 * y - 2, 0)
+            near = detail[top : 2 * y + height + 3, left : 2 * x + width + 3]
+            _, score, _, (x, y) = cv2.minMaxLoc(cv2.matchTemplate(near, weights, cv2.TM_CCORR))
+            x, y = left + x, top + y
         peaks.append((score, np.array([x + width / 2, y + height / 2])))
-        scores[max(y - height, 0) : y + height, max(x - width, 0) : x + width] = -1
     return peaks
+
+
+def _halved(image: np.ndarray) -> np.ndarray:
+    height, width = (side // 2 for side in image.shape)
+    return cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
