@@ -20,7 +20,8 @@ _GLANCES = 5  # pictures of the reference that show whether a template fits anyw
 _ANGLES, _LOOKS = (-30, -15, 15, 30), 12  # degrees, and the pictures in which they are tried
 _ROUNDS, _MANY_MORE = 4, 1.15
 _ONE_PLACE = 0.05  # the share of the picture within which the centre stays
-_LEAST_ISOTROPY = 0.23  # outlines of like shapes agree by chance, and have less
+# Outlines of like shapes agree by chance. They have little isotropy, and no one size.
+_LEAST_ISOTROPY, _PLAIN_ISOTROPY, _ONE_SIZE = 0.12, 0.25, 1.3
 _LEAST_RATIO = 1.8  # of an overlay's usual score to that of chance. Birds' eyes reach 1.6
 Fits = dict[int, Fit]  # by picture
 
@@ -66,7 +67,8 @@ def _is_in_the_scene(found: Found, own: Sequence[Picture]) -> bool:
     if area(overlay.centres) < _ONE_PLACE or not others:
         return False
     turned = [replace(overlay, template=overlay.template.turned(angle)) for angle in _ANGLES]
-    has_it = [any(each.fits(picture)[0].score >= each.threshold for each in turned) for picture in others[:_LOOKS]]
+    clear = (3 * overlay.threshold + np.median(_ranked(found.fits))) / 4  # several angles give chance several tries
+    has_it = [any(each.fits(picture)[0].score >= clear for each in turned) for picture in others[:_LOOKS]]
     return sum(has_it) > 1 and np.mean(has_it) * len(others) > len(found.fits) / 2
 
 
@@ -136,7 +138,13 @@ def _in_widest_gap(scores: np.ndarray, lowest: float, highest: float) -> float:
 def _learned(template: Template, own: Sequence[Picture], fits: Fits) -> Found | None:
     """The overlay that all these fits show."""
     whole = _whole(template, own, fits, lambda fits: _above(fits, -np.inf))
-    return Found(Overlay.around(whole[0], own, whole[1]), whole[1]) if whole else None
+    if not whole:
+        return None
+    overlay = Overlay.around(whole[0], own, whole[1])
+    is_outline = (
+        whole[0].isotropy < _PLAIN_ISOTROPY and np.nanmin(overlay.sizes[:, 1] / overlay.sizes[:, 0]) > _ONE_SIZE
+    )
+    return None if is_outline else Found(overlay, whole[1])
 
 
 def _whole(
