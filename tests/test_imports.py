@@ -14,7 +14,8 @@ import mining
 from mining.execution.importing import collector_paused
 
 PACKAGE = Path(mining.__file__).parent
-TOP_DOWN = ["report", "exports", "evaluation", "demo", "api", "pipeline", "detection", "finetuning", "catalog"]
+TOP_DOWN = ["report", "exports", "evaluation", "demo", "updating", "api", "pipeline", "detection", "objects"]
+TOP_DOWN += ["finetuning", "catalog"]
 TOP_DOWN += ["audit", "selection", "miners", "validation", "targets", "features", "grids", "collection", "geometry"]
 TOP_DOWN += ["progress", "execution", "io", "settings", "errors"]
 
