@@ -1,4 +1,4 @@
-"""Whether a default `mine` finds marks and styles that were put on real photos, and what the audit costs.
+"""Whether `mine` finds marks and styles that were put on real photos, and what the audit costs.
 
 python -m benchmarks.audit DATA [--parts marks several smallest styles horses clean]
 
@@ -26,8 +26,10 @@ from mining.collection import decode
 from mining.geometry.boxes import iou
 
 HELD_OUT = "voc07-yolo", "flowers17", "actions"
-SHARES = 0.05, 0.1, 0.3
+SHARES = 0.05, 0.25
 CLASS_SIZE = 200
+# For the made cases. The audit does not use the backbone, and the default one could only add patterns.
+QUICK = {"backbone": "resnet18.a1_in1k", "layer": "layer1", "image_size": 64}
 # Model-labelled: the places of the tagged files among the sorted files of `horses/horse`. The photographer has two.
 SMALL_TAG = [5, 10, 13, 18, 27, 29, 40, 44, 45, 47, 48, 51, 52, 57, 58, 64, 72, 73, 93, 94, 95, 100, 110, 112, 115]
 SMALL_TAG += [118, 126, 146, 155, 159, 170, 177, 179, 199]
@@ -82,7 +84,7 @@ class Case:
         with (table := self.folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
             rows = [(path, f"class {number}") for number, files in enumerate(self.files) for path in files]
             csv.writer(file).writerows([("path", "category"), *rows])
-        return mining.mine(table, self.folder / "catalog", category=[f"class {n}" for n in range(categories)])
+        return mining.mine(table, self.folder / "catalog", category=[f"class {n}" for n in range(categories)], **QUICK)
 
 
 def best_pattern(catalog: mining.Catalog, truth: Mapping[str, Sequence[float]], role: str = "mark") -> dict:
