@@ -18,7 +18,7 @@ from mining.catalog.superseding import SupersededWarning, list_runs
 from mining.errors import InputError
 from mining.geometry.repeats import SAME_PLACE_SQL
 from mining.io.names import find_category
-from mining.io.storage import absolute
+from mining.io.storage import Location, absolute
 from mining.miners import method_name
 
 # Of the listed patterns of the same category and method, the one whose boxes agree with the old one's most often.
@@ -66,7 +66,7 @@ class Catalog:
         self,
         statement: str,
         parameters: list[object] | dict[str, object] | None = None,
-        tables: Mapping[str, pa.Table] | None = None,
+        tables: Mapping[str, pa.Table | Location] | None = None,
     ) -> pa.Table:
         """One SELECT statement. `parameters` fill its `?` or `$name`, and it can use `tables` of your own by name."""
         with self._lock, self._naming_damage():

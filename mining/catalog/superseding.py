@@ -1,7 +1,7 @@
 """Which runs and categories are listed, and which newer runs have superseded.
 
-A run supersedes an older one category by category, and only if both have the same source, labelling, method and
-reference. A run without patterns supersedes no run that has some.
+A run supersedes an older one category by category, and only if both have the same source, labelling, question,
+method and reference. A run without patterns supersedes no run that has some.
 """
 
 import json
@@ -45,6 +45,12 @@ def labelling(run: StoredRun) -> dict[str, str]:
     return {name: value for name, value in options.items() if name.startswith("category_")}
 
 
+def question(run: StoredRun) -> dict[str, str | bool]:
+    """What it asked besides what tells the categories apart: "where", "within", "predictions" or "groups"."""
+    asked = json.loads(run.row["settings"] or "{}").get("question", {})
+    return {name: value for name, value in asked.items() if value}
+
+
 def _mined(run: StoredRun) -> list[str | None]:
     return run.row["categories"] or [None]
 
@@ -53,7 +59,7 @@ def _rival_runs(all_runs: list[StoredRun]) -> list[list[StoredRun]]:
     """Groups of runs that answer the same question, each newest first."""
     groups: dict[tuple[str, ...], list[list[StoredRun]]] = defaultdict(list)
     for run in reversed(all_runs):
-        labellings = groups[run.row["source"], run.row["method"], run.row["reference"]]
+        labellings = groups[run.row["source"], run.row["method"], run.row["reference"], json.dumps(question(run))]
         if rivals := next((runs for runs in labellings if any(_same_labelling(run, other) for other in runs)), None):
             rivals.append(run)
         else:

@@ -7,7 +7,7 @@ from upath import UPath
 from mining.catalog import schema
 from mining.catalog.files import CatalogFiles
 from mining.catalog.layout import StoredFiles, StoredRun
-from mining.catalog.superseding import ListedRuns
+from mining.catalog.superseding import ListedRuns, question
 from mining.geometry.repeats import MOST_IMAGES, SAME_PLACE_SQL
 
 # Whether an image is one that a pattern is about: of its category, or for a collection-wide one, of its source.
@@ -28,6 +28,7 @@ EMPTY_TABLES = {
 }
 
 # One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
+# A run with a question has only some images, or categories of its own, so any plain run comes before it.
 # The newest run of a source nearly always has all of them, so only the few others are ranked.
 _IMAGES = f"""
     WITH main AS NOT MATERIALIZED (FROM newest_images WHERE NOT is_reference),
@@ -70,7 +71,7 @@ def define_views(
 ) -> dict[str, str]:
     """SELECT statements by name. They read each other, `EMPTY_TABLES`, `finish_times` and `superseded_categories`."""
     runs = listed.runs
-    newest = list({run.row["source"]: run for run in runs}.values())
+    newest = list({run.row["source"]: run for run in _plain_last(runs)}.values())
     views = {
         "all_runs": _runs(files, all_runs),
         "runs": _runs(files, runs),
@@ -91,6 +92,10 @@ def define_views(
     for name, define in ("occurrences", _occurrences), ("instances", _instances), ("examples", _examples):
         views |= {f"all_{name}": define(files, all_runs), name: f"FROM ({define(files, runs)}) {only_listed}"}
     return views
+
+
+def _plain_last(runs: list[StoredRun]) -> list[StoredRun]:
+    return sorted(runs, key=lambda run: not question(run))
 
 
 def _runs(files: CatalogFiles, runs: list[StoredRun]) -> str:
@@ -133,7 +138,7 @@ def _examples(files: CatalogFiles, runs: list[StoredRun]) -> str:
 
 def _copies(files: CatalogFiles, runs: list[StoredRun]) -> str:
     """Each pair once, although every run of a source records it."""
-    searched = [run for run in runs if _newest_versions([run], schema.COPIES_FILE)]
+    searched = [run for run in _plain_last(runs) if _newest_versions([run], schema.COPIES_FILE)]
     newest = {(run.row["source"], run.row["reference_root"]): run for run in searched}.values()
     stored = _union("no_copies", _read(files, _newest_versions(newest, schema.COPIES_FILE)))
     return f"""

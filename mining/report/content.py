@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from mining.catalog import Catalog
 from mining.catalog.audit import audits_of
 from mining.catalog.pictures import Row
-from mining.catalog.superseding import labelling
+from mining.catalog.superseding import labelling, question
 from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
 from mining.report.exhibits import exhibits_of
 
@@ -134,7 +134,8 @@ class Content:
 
         self._superseded = catalog.listed.superseded
         self.runs: list[Row] = [
-            run.row | {"finished": run.finished, "labelling": labelling(run)} for run in catalog.runs
+            run.row | {"finished": run.finished, "labelling": labelling(run), "question": question(run)}
+            for run in catalog.runs
         ]
         self.patterns = {row["pattern_id"]: Pattern(row) for row in chosen.to_pylist()}
         self.images = {row["image_id"]: row for row in pictured.to_pylist()}

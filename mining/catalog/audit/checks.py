@@ -14,7 +14,7 @@ from mining.catalog.audit.patterns import pattern_findings
 from mining.catalog.layout import StoredRun
 from mining.catalog.reader import Catalog
 from mining.catalog.schema import COPIES_FILE, SUSPECTS_FILE
-from mining.catalog.superseding import labelling
+from mining.catalog.superseding import labelling, question
 
 UNSURE = "Not mined, or too few images to rule out marks, styles and backgrounds"
 
@@ -59,7 +59,8 @@ class Audit:
     runs: list[StoredRun]
 
     def covers(self, run: StoredRun) -> bool:
-        return run.row["source"] == self.source and labelling(run) == labelling(self.runs[-1])
+        last = self.runs[-1]
+        return (run.row["source"], labelling(run), question(run)) == (self.source, labelling(last), question(last))
 
     @property
     def source(self) -> str:
@@ -131,9 +132,13 @@ class Audit:
 
 
 def audits_of(catalog: Catalog) -> list[Audit]:
-    """One for each source and labelling, the most recently mined first. Nothing is read until it is asked for."""
+    """One for each source, labelling and question: the plain ones first, and of those the most recently mined.
+
+    A run on a model's errors audits nothing. Nothing is read until it is asked for.
+    """
     audits: list[Audit] = []
-    for run in reversed(catalog.runs):
+    runs = [run for run in reversed(catalog.runs) if "predictions" not in question(run)]
+    for run in sorted(runs, key=lambda run: bool(question(run))):
         if audit := next((audit for audit in audits if audit.covers(run)), None):
             audit.runs.insert(0, run)
         else:
