@@ -48,12 +48,12 @@ class SelectionSettings(Options):
     focus_cells: float = Field(default=3.2, ge=0)
     least_sameness: float = Field(default=0.25, le=1)
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
+    painted_images: int = Field(default=16, ge=1)
     most_patterns: int = Field(default=15, ge=1)
     most_backgrounds: int = Field(default=5, ge=0)
 
     least_locality: float = 0.35
     least_rigid_locality: float = 0.25
-    look_alike: float = Field(default=0.75, ge=0)
     locality_checks: int = Field(default=24, ge=1)
     most_crops: int = Field(default=4, ge=1, le=4)
     crop_cells: int = Field(default=7, ge=1, le=64)

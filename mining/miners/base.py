@@ -62,6 +62,7 @@ class Task:
     fold: int = 0
     # For each own image, the boxes of the watermarks and stamps that the audit found: [boxes, 4], as shares.
     overlays: Sequence[np.ndarray] = ()  # empty if no image has one
+    reference_overlays: Sequence[np.ndarray] = ()  # the same for each image of the reference
     # For each own image, [rows, columns]: above zero on the subject, and below it on the background.
     prominence: Sequence[np.ndarray] = ()  # empty where the place is the subject
 

@@ -87,6 +87,7 @@ class _Fitter:
     shared: Arrays
     mean: np.ndarray | None  # of the collection's tokens; None where the place is the subject
     reference: Sample
+    reference_overlays: Sequence[np.ndarray]
     settings: Settings
     checkpoints: Checkpoints
     _latest: dict[str, Sample] = field(default_factory=dict)
@@ -117,11 +118,11 @@ class _Fitter:
         seed = seed_for(self.settings.seed, self.method, unit.target, unit.fold)
         # In a target that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
         share = min(unit.share, self.settings.selection.largest_share)
-        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold, unit.overlays)
+        overlays = [self.reference_overlays[image] for image in unit.negatives] if self.reference_overlays else []
+        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold, unit.overlays, overlays)
 
     def _resumed(self, step: str, unit: _Unit, make: Callable[[], Result]) -> Result:
-        inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives)
-        inputs += ([boxes.tolist() for boxes in unit.overlays],)
+        inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives, unit.overlays)
         return self.checkpoints.also_from(step, *inputs).load_or_make(make)
 
 
@@ -141,8 +142,9 @@ def fit(
     [(shared, framing)] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")
     mean = framing["mean"] if framing["backdrop"] >= settings.selection.least_backdrop else None
     reference = samples.sample(samples.rows.reference)
-    checkpoints = checkpoints.also_from(arrays_digest(shared), arrays_digest(framing), _key(reference))
-    fitter = _Fitter(method, miner, shared, mean, reference, settings, checkpoints)
+    overlays = audit.boxes_in(samples.rows.reference) if audit else []
+    checkpoints = checkpoints.also_from(arrays_digest(shared), arrays_digest(framing), _key(reference, overlays))
+    fitter = _Fitter(method, miner, shared, mean, reference, overlays, settings, checkpoints)
     units = [_unit(target, samples, audit) for target in targets]
 
     # Without folds a target is fitted where it is finished, which saves loading its features twice.
@@ -203,5 +205,6 @@ def _attempt(step: Callable[[_Unit], Any], unit: _Unit) -> Any:
         return Failure.of(error)
 
 
-def _key(sample: Sample) -> str:
-    return digest([file.content_hash for file in sample.files], sample.categories)
+def _key(sample: Sample, overlays: Sequence[np.ndarray] = ()) -> str:
+    hashes = [file.content_hash for file in sample.files]
+    return digest(hashes, sample.categories, [boxes.tolist() for boxes in overlays])

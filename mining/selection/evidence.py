@@ -14,6 +14,7 @@ from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
 from mining.geometry.repeats import is_repeat
 from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, take
+from mining.selection.absence import shows_absence
 from mining.settings import SelectionSettings
 from mining.validation.statistics import LEAST_RATE_RATIO
 from mining.validation.thresholds import best_thresholds, standing_out
@@ -47,7 +48,7 @@ class Evidence:
         return images, self.boxes[images, pattern]
 
     def shows_overlay(self, pattern: int) -> bool:
-        """Whether it occurs mostly at overlays, and needs them. A part of the subject is as frequent where it is clear."""
+        """Whether it occurs mostly at overlays, and needs them. A real part is as frequent where it is clear."""
         occurs, overlaid = self.occurs[:, pattern], self.is_overlaid[:, pattern]
         at_overlays, clear = (np.count_nonzero(occurs & where) for where in (overlaid, ~overlaid))
         rate_when_clear = clear / max(np.count_nonzero(~overlaid), 1)
@@ -91,29 +92,26 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
 
     occurs, elsewhere = scores >= detectors["threshold"], reference >= detectors["threshold"]
     f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
+    f1[shows_absence(miner, task, detectors, occurs.mean(axis=0), reference, settings)] = 0
     focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
     own_mean = mean_token(task.own.features[: settings.mapped_images].grids)
-    sameness = _sameness(task.own.features, found.boxes, occurs, own_mean)
-    instances = _instances(miner, task, detectors, settings)
-    is_rigid = is_mark | (sameness >= settings.rigid_sameness)
-    is_overlaid = np.zeros_like(occurs)
-    for image, overlays in enumerate(task.overlays):
-        is_overlaid[image] = holds(scaled(overlays, settings.left_out_scale)[:, None], centres(found.boxes[image])).any(
-            0
-        )
-    mean = (own_mean + mean_token(task.reference.features[: settings.mapped_images].grids)) / 2
+    cells = cells_at(task.own.features.grids, centres(found.boxes)).swapaxes(0, 1)
+    occurrences = [each[where] for each, where in zip(cells, occurs.T, strict=True)]
+    sameness = np.array([_sameness(unit_length(each - own_mean)) for each in occurrences])
+    others = task.reference.features[:settings.mapped_images].grids
+    mean = (own_mean + mean_token(others)) / 2
     return Evidence(
-        detectors,
-        scores,
-        found.boxes,
-        f1,
-        is_mark,
-        is_rigid,
-        sameness,
-        focus.mean(axis=0).filled(0),
-        instances,
-        is_overlaid,
-        mean,
+        detectors=detectors,
+        scores=scores,
+        boxes=found.boxes,
+        f1=f1,
+        is_mark=is_mark,
+        is_rigid=is_mark | (sameness >= settings.rigid_sameness),
+        sameness=sameness,
+        focus=focus.mean(axis=0).filled(0),
+        instances=_instances(miner, task, detectors, settings),
+        is_overlaid=_is_overlaid(task, found.boxes, settings),
+        mean=mean,
     )
 
 
@@ -145,12 +143,16 @@ def unit_length(tokens: np.ndarray) -> np.ndarray:
     return tokens / np.linalg.norm(tokens, axis=-1, keepdims=True).clip(min=1e-6)
 
 
-def _sameness(features: FeatureSet, boxes: np.ndarray, occurs: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """For each pattern, the median cosine between the cells at the centres of its occurrences."""
-    cells = unit_length(cells_at(features.grids, centres(boxes)).swapaxes(0, 1) - mean)
-    found = (each[where] for each, where in zip(cells, occurs.T, strict=True))
-    pairs = ((each @ each.T)[np.triu_indices(len(each), 1)] for each in found)
-    return np.array([np.median(cosines) if len(cosines) > 1 else 0 for cosines in pairs])
+def _sameness(cells: np.ndarray) -> float:
+    """The median cosine between these unit tokens."""
+    return float(np.median((cells @ cells.T)[np.triu_indices(len(cells), 1)])) if len(cells) > 2 else 0.0
+
+
+def _is_overlaid(task: Task, boxes: np.ndarray, settings: SelectionSettings) -> np.ndarray:
+    overlaid = np.zeros(boxes.shape[:2], bool)
+    for image, overlays in enumerate(task.overlays):
+        overlaid[image] = holds(scaled(overlays, settings.left_out_scale)[:, None], centres(boxes[image])).any(axis=0)
+    return overlaid
 
 
 def _response_maps(miner: Miner[Any], task: Task, detectors: Arrays, settings: SelectionSettings) -> list[np.ndarray]:

@@ -19,14 +19,12 @@ from mining.geometry.cells import cell_size
 from mining.io.digests import seed_for
 from mining.miners.base import Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence
-from mining.selection.look_alikes import look_alikes
 from mining.settings import SelectionSettings
 
 # Which occurrences are cropped, in turn, with 0 for the best. The best ones are those that happen to be on the object.
 _QUANTILES = 0.5, 0.25, 0.75, 0
 _SMALLEST_CROP_SIDE = 64  # pixels; a CNN has no map of less
 _IMAGES_FOR_SIZE = 9
-_LOOK_ALIKES = 4  # the best of so many is about at the reference quantile
 _WINDOW_STEPS = 64  # windows are rounded, so that another seed or method may find the same crop in the cache
 
 LeftOut = Mapping[int, Sequence[int]]  # for each pattern to check, the patterns whose boxes its crops must leave out
@@ -44,16 +42,11 @@ class LocalityCheck:
     def __call__(self, left_out: LeftOut) -> dict[int, float | None]:
         """The share of each pattern's lead over the reference that is left when its typical boxes are seen alone.
 
-        None if crops would show nothing.
+        Another box is cropped while the result is close to the threshold. None if crops would show nothing.
         """
         if not self._crops_show_something:
             return dict.fromkeys(left_out)
-        localities = self._localities(np.array(list(left_out)), left_out)
-        passed = [pattern for pattern, locality in localities.items() if locality >= self.thresholds[pattern]]
-        return localities | self._localities(self._raise_to_look_alikes(passed), left_out)
-
-    def _localities(self, patterns: np.ndarray, left_out: LeftOut) -> dict[int, float]:
-        """Another box is cropped while the result is close to the threshold."""
+        patterns = np.array(list(left_out))
         threshold = self.thresholds[patterns]
         whole, alone, locality = np.zeros((3, len(patterns)))
         unclear = np.ones(len(patterns), bool)
@@ -65,28 +58,6 @@ class LocalityCheck:
                 locality = np.where(whole > 0, alone / np.maximum(whole, 1e-9), 0)
                 unclear &= (abs(locality - threshold) < threshold / crops) | (locality == 0)
         return dict(zip(patterns.tolist(), locality.round(3).tolist(), strict=True))
-
-    def _raise_to_look_alikes(self, patterns: list[int]) -> np.ndarray:
-        """Those patterns whose like is in the usual reference image, and outscores the random crops. It is their baseline.
-
-        A blank wall beats most random crops, but not the blank wall of the other side.
-        """
-        settings, evidence, raised = self._settings, self._evidence, []
-        some = self._task.reference.first(_LOOK_ALIKES)
-        for pattern in patterns:
-            images, boxes = evidence.occurrences(pattern)
-            likeness, points = look_alikes(self._task.own.features[images], boxes, some.features, evidence.mean)
-            if likeness >= settings.look_alike:
-                size = np.median(boxes[:, 2:] - boxes[:, :2], axis=0)
-                windows = [
-                    self._grown(around(point, size), grid)
-                    for point, grid in zip(points, some.features.grids, strict=True)
-                ]
-                best = self._likeness(np.array([pattern]), self._crops(some.files, np.array(windows))).max()
-                if best > self._baselines[1][pattern]:
-                    self._baselines[1][pattern] = best
-                    raised.append(pattern)
-        return np.array(raised, np.intp)
 
     @cached_property
     def _crops_show_something(self) -> bool:
@@ -115,9 +86,8 @@ class LocalityCheck:
     @cached_property
     def _baselines(self) -> list[np.ndarray]:
         """For each candidate, a high score among the reference's images, and one among its crops."""
-        return [np.quantile(scores, self._settings.reference_quantile, axis=0) for scores in self._reference_scores]
+        return [np.quantile(scores, self._settings.reference_quantile, axis=0) for scores in self._reference_scores()]
 
-    @cached_property
     def _reference_scores(self) -> list[np.ndarray]:
         """[images, candidates] in some of the reference's images, and in random crops of them.
 
@@ -148,21 +118,15 @@ class LocalityCheck:
         """The pattern's box, grown to the smallest window, then cut back to leave out overlays and those patterns."""
         [(_, features)] = self._task.own.features[[image]].by_shape()
         box = self._evidence.boxes[image, pattern]
-        window, others = (
-            self._grown(box, features.maps[0]),
-            list(self._task.overlays[image] if self._task.overlays else ()),
-        )
+        smallest = self._settings.window_cells * cell_size(*features.shape)
+        window = around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
+        others = list(self._task.overlays[image]) if self._task.overlays else []
         if left_out:
-            others.extend(
-                self._miner.instances(self._task.shared, take(self._evidence.detectors, left_out), features).box
-            )
+            detectors = take(self._evidence.detectors, left_out)
+            others.extend(self._miner.instances(self._task.shared, detectors, features).box)
         for other in others:
             window = _without(window, scaled(other, self._settings.left_out_scale), centres(box))
         return window
-
-    def _grown(self, box: np.ndarray, grid: np.ndarray) -> np.ndarray:
-        smallest = self._settings.window_cells * cell_size(*grid.shape[:2])
-        return around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
 
 
 def _without(window: np.ndarray, box: np.ndarray, point: np.ndarray) -> np.ndarray:
