@@ -49,6 +49,7 @@ class SelectionSettings(Options):
     least_sameness: float = Field(default=0.25, le=1)
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
     painted_images: int = Field(default=16, ge=1)
+    overlay_share: float = Field(default=0.25, ge=0)
     most_patterns: int = Field(default=15, ge=1)
     most_backgrounds: int = Field(default=5, ge=0)
 

@@ -97,4 +97,4 @@ class _Chooser:
     def _is_local_and_new(self, pattern: int, better: list[int]) -> bool:
         evidence = self._evidence
         is_local = np.median(area(evidence.occurrences(pattern)[1])) <= self._settings.largest_area
-        return bool(is_local and not evidence.shows_overlay(pattern) and not evidence.repeats(pattern, better))
+        return bool(is_local and not evidence.repeats(pattern, better))

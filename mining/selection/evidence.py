@@ -8,15 +8,14 @@ import numpy as np
 
 from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
-from mining.geometry.boxes import area, centres, holds, iou, scaled
+from mining.geometry.boxes import area, centres, iou
 from mining.geometry.cells import cell_size, cells_at
 from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
 from mining.geometry.repeats import is_repeat
 from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, take
-from mining.selection.absence import shows_absence
+from mining.selection.overlays import at_overlays, owed_to_overlays
 from mining.settings import SelectionSettings
-from mining.validation.statistics import LEAST_RATE_RATIO
 from mining.validation.thresholds import best_thresholds, standing_out
 
 _FEWEST_FOR_A_REPEAT = 4  # images, where only the first ones are compared
@@ -29,7 +28,7 @@ class Evidence:
     detectors: Arrays  # with the "threshold" of each, and the "level" at which its boxes are cut
     scores: np.ndarray
     boxes: np.ndarray
-    f1: np.ndarray  # zero if no threshold makes the pattern stand out
+    f1: np.ndarray  # zero if no threshold makes the pattern stand out, or only overlays do
     is_mark: np.ndarray
     is_rigid: np.ndarray  # a mark, or more alike across images than natural parts are
     sameness: np.ndarray  # how alike its occurrences look, as a cosine
@@ -46,13 +45,6 @@ class Evidence:
         """The images that have the pattern, best first, and its boxes in them."""
         images = np.argsort(-self.scores[:, pattern], kind="stable")[: self.occurs[:, pattern].sum()]
         return images, self.boxes[images, pattern]
-
-    def shows_overlay(self, pattern: int) -> bool:
-        """Whether it occurs mostly at overlays, and needs them. A real part is as frequent where it is clear."""
-        occurs, overlaid = self.occurs[:, pattern], self.is_overlaid[:, pattern]
-        at_overlays, clear = (np.count_nonzero(occurs & where) for where in (overlaid, ~overlaid))
-        rate_when_clear = clear / max(np.count_nonzero(~overlaid), 1)
-        return at_overlays > clear and bool(occurs[overlaid].mean() >= LEAST_RATE_RATIO * rate_when_clear)
 
     def repeats(self, pattern: int, others: list[int]) -> bool:
         """Whether one of the others is in its place in most of its images, with its best box or with any instance."""
@@ -92,13 +84,14 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
 
     occurs, elsewhere = scores >= detectors["threshold"], reference >= detectors["threshold"]
     f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
-    f1[shows_absence(miner, task, detectors, occurs.mean(axis=0), reference, settings)] = 0
+    is_overlaid = at_overlays(task, found.boxes, settings)
+    f1[owed_to_overlays(miner, task, detectors, all_scores, is_overlaid, settings)] = 0
     focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
     own_mean = mean_token(task.own.features[: settings.mapped_images].grids)
     cells = cells_at(task.own.features.grids, centres(found.boxes)).swapaxes(0, 1)
     occurrences = [each[where] for each, where in zip(cells, occurs.T, strict=True)]
     sameness = np.array([_sameness(unit_length(each - own_mean)) for each in occurrences])
-    others = task.reference.features[:settings.mapped_images].grids
+    others = task.reference.features[: settings.mapped_images].grids
     mean = (own_mean + mean_token(others)) / 2
     return Evidence(
         detectors=detectors,
@@ -110,7 +103,7 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
         sameness=sameness,
         focus=focus.mean(axis=0).filled(0),
         instances=_instances(miner, task, detectors, settings),
-        is_overlaid=_is_overlaid(task, found.boxes, settings),
+        is_overlaid=is_overlaid,
         mean=mean,
     )
 
@@ -146,13 +139,6 @@ def unit_length(tokens: np.ndarray) -> np.ndarray:
 def _sameness(cells: np.ndarray) -> float:
     """The median cosine between these unit tokens."""
     return float(np.median((cells @ cells.T)[np.triu_indices(len(cells), 1)])) if len(cells) > 2 else 0.0
-
-
-def _is_overlaid(task: Task, boxes: np.ndarray, settings: SelectionSettings) -> np.ndarray:
-    overlaid = np.zeros(boxes.shape[:2], bool)
-    for image, overlays in enumerate(task.overlays):
-        overlaid[image] = holds(scaled(overlays, settings.left_out_scale)[:, None], centres(boxes[image])).any(axis=0)
-    return overlaid
 
 
 def _response_maps(miner: Miner[Any], task: Task, detectors: Arrays, settings: SelectionSettings) -> list[np.ndarray]:
