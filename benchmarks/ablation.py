@@ -23,6 +23,7 @@ _SELECTION = {
     "locality": {"least_locality": -1000, "least_rigid_locality": -1000},
     "further-crops": {"most_crops": 1},
     "left-out": {"left_out_scale": 0},
+    "backgrounds": {"least_backdrop": 1000},
     "wider-boxes": {"wide_box_level": 0.99},
 }
 _MINER = {

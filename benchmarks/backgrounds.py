@@ -29,7 +29,6 @@ Boxes = Mapping[tuple[str, str], list[list[float]]]  # by path and category
 Rows = Iterator[tuple[str, str]]
 
 PAIRS = ("Indigo_Bunting", "Goldfinch"), ("Black_billed", "Yellow_billed"), ("Brewer", "Rusty")
-ROOMS = {"rooms": ("Bedroom", "Office"), "landscapes": ("Coast", "Highway")}
 _SIDE = 256  # of a pasted picture
 _CONSISTENCY = 0.9
 _CLEARLY = 0.7  # the share of a pattern's occurrences that are on its object, or off it
@@ -111,13 +110,19 @@ def _cut_out(file: Path, box: Sequence[float], keypoints: np.ndarray) -> Image.I
     return picture.crop((x, y, x + width, y + height))
 
 
-def draw_lacking(files: Sequence[Path], out: Path, share: float) -> None:
-    """The photos dealt out by chance to "plain" and "marked", with a logo in this share of the latter."""
-    for number, index in enumerate(np.random.default_rng(0).permutation(len(files))):
-        picture, name = Image.open(files[index]).convert("RGB"), ("plain", "marked")[number % 2]
-        if name == "marked" and number // 2 % 10 < 10 * share:
-            logo = mark_image("watermark").resize((max(picture.size) // 6,) * 2, Image.Resampling.LANCZOS)
-            picture.paste(logo, (4, 4), logo)
+def draw_lacking(photos: Sequence[Path], out: Path, share: float, moves: bool) -> None:
+    """Photos on a blank wall, as "plain" and "marked". Those differ only by a logo in this share of the latter."""
+    random, logo = np.random.default_rng(1), mark_image("watermark").resize((56, 56))
+    for name, number in product(("plain", "marked"), range(60)):
+        shade = random.integers(170, 225) + random.integers(-12, 12, 3)
+        wall = shade + np.linspace(0, random.uniform(-25, 25), 320)[:, None] + random.normal(0, 3, (240, 320, 1))
+        wall[190 + random.integers(20) :] *= random.uniform(0.4, 0.7, 3)  # the floor
+        picture = Image.fromarray(wall.clip(0, 255).astype(np.uint8))
+        photo = Image.open(photos[random.integers(len(photos))]).resize((100, 100))
+        picture.paste(photo, tuple(random.integers([70, 80], [170, 110]).tolist()))
+        anywhere = tuple(random.integers([260, 25]).tolist())
+        if name == "marked" and number % 10 < 10 * share:
+            picture.paste(logo, anywhere if moves else (250, 12), logo)
         (out / name).mkdir(parents=True, exist_ok=True)
         picture.save(out / name / f"{number:03}.jpg", quality=90)
 
@@ -141,14 +146,11 @@ def pasted(data: Path, scratch: Path, mine: Mine) -> Rows:
 
 
 def lacking(data: Path, scratch: Path, mine: Mine) -> Rows:
-    for (name, scenes), share in product(ROOMS.items(), (1, 0.8)):
-        files = [file for scene in scenes for file in sorted((data / "scenes15").glob(f"*/{scene}/*"))]
-        draw_lacking(files, folder := scratch / f"{name}-{share}", share)
-        roles = [each["role"] for each in mined_patterns(mine(folder))]
-        yield (
-            f"{name}, with a logo in {share:.0%} of one half",
-            f"{len(roles)} mined, {roles.count('subject')} subjects",
-        )
+    photos = sorted((data / "flowers17").glob("*/*"))
+    for share, moves in (1, False), (0.8, False), (1, True):
+        name = f"A {'moving' if moves else 'fixed'} logo in {share:.0%} of one class"
+        draw_lacking(photos, folder := scratch / f"wall-{share}-{moves}", share, moves)
+        yield name, f"{len(mined_patterns(mine(folder)))} besides the audit's"
 
 
 def _mine(scratch: Path, method: str, source: Path) -> mining.Catalog:

@@ -48,8 +48,6 @@ class SelectionSettings(Options):
     focus_cells: float = Field(default=3.2, ge=0)
     least_sameness: float = Field(default=0.25, le=1)
     rigid_sameness: float = Field(default=0.85, ge=-1, le=1)
-    painted_images: int = Field(default=16, ge=1)
-    overlay_share: float = Field(default=0.25, ge=0)
     most_patterns: int = Field(default=15, ge=1)
     most_backgrounds: int = Field(default=5, ge=0)
 
@@ -63,12 +61,14 @@ class SelectionSettings(Options):
     reference_crops: int = Field(default=48, ge=1)
     reference_quantile: float = Field(default=0.8, ge=0, le=1)
 
+    painted_images: int = Field(default=16, ge=1)
+    overlay_share: float = Field(default=0.25, ge=0)
+
     least_backdrop: float = 0.035
     least_prominence: float = 0.17
     foreign_likeness: float = Field(default=0.15, ge=-1, le=1)
     nearly_all: float = Field(default=0.85, gt=0, le=1)
     edge_margin: float = Field(default=0.15, ge=0, le=0.5)
-    position_margin: float = Field(default=0.05, ge=0, le=1)
     identical_correlation: float = Field(default=0.85, ge=0, le=1)
 
 

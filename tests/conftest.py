@@ -36,7 +36,7 @@ def aquarium(tmp_path_factory):
     folder = tmp_path_factory.mktemp("aquarium") / "images"
     species = {
         "checkered": Species(marks=("checks",)),
-        "eyespot": Species(marks=("eyespot",)),
+        "eyespot": Species(marks=("eyespot",), oval=True),
         "starred": Species(marks=("star",), watermarked=0.5),
     }
     return SimpleNamespace(folder=folder, species=species, truth=draw_collection(folder, species, images=48))

@@ -121,8 +121,8 @@ class LocalityCheck:
         smallest = self._settings.window_cells * cell_size(*features.shape)
         window = around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
         others = list(self._task.overlays[image]) if self._task.overlays else []
-        if left_out:
-            detectors = take(self._evidence.detectors, left_out)
+        if present := [other for other in left_out if self._evidence.occurs[image, other]]:
+            detectors = take(self._evidence.detectors, present)
             others.extend(self._miner.instances(self._task.shared, detectors, features).box)
         for other in others:
             window = _without(window, scaled(other, self._settings.left_out_scale), centres(box))

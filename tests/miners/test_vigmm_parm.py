@@ -81,5 +81,20 @@ def test_the_queue_holds_what_recurs_here_and_not_elsewhere():
     for tokens in own, reference:
         plant(tokens, range(len(tokens)), 6, common, random)
     probes = torch.cat([special[None], common[None], noise(random, 20)])
-    images, places = feature_queue(own, reference, probes, torch.ones(30, PLACES, dtype=torch.bool), VigmmParmOptions())
+    free, no_background = torch.ones(30, PLACES, dtype=torch.bool), torch.zeros(len(probes), dtype=torch.bool)
+    images, places = feature_queue(own, reference, probes, free, lambda *_: no_background, VigmmParmOptions())
     assert (images.tolist(), set(places.tolist())) == (list(range(30)), {5})
+
+
+def test_strong_backgrounds_leave_room_in_the_queue_for_a_faint_subject():
+    random = np.random.default_rng(0)
+    own, reference, looks = noise(random, 30, PLACES), noise(random, 60, PLACES), noise(random, 10)
+    for place, look in enumerate(looks):
+        plant(own, range(30 if place < 9 else 12), place, look, random)
+
+    def queued(is_background):
+        free, options = torch.ones(30, PLACES, dtype=torch.bool), VigmmParmOptions(queued_clusters=4)
+        return set(feature_queue(own, reference, looks, free, lambda *_: is_background, options)[1].tolist())
+
+    assert 9 not in queued(torch.zeros(10, dtype=torch.bool))
+    assert 9 in queued(torch.arange(10) < 9)

@@ -23,7 +23,7 @@ def test_the_patterns_are_the_marks_and_nothing_around_them(mined, aquarium):
 def test_a_watermark_in_half_of_a_category_is_a_shortcut_and_the_star_is_not(mined):
     star, watermark = mined().patterns("starred").to_pylist()
     assert not star["likely_shortcut"]
-    assert "edge" in watermark["shortcut_reason"]
+    assert (watermark["role"], watermark["kind"], watermark["likely_shortcut"]) == ("mark", "overlay", True)
     assert watermark["frequency_low"] < 0.5 < watermark["frequency_high"]
     assert watermark["other_rate"] == 0
 
