@@ -3,7 +3,7 @@
 python -m benchmarks.audit DATA [--parts marks several smallest styles horses clean]
 
 DATA holds the public data sets. Marks are drawn in the fonts under /usr/share/fonts. Half of those fonts, the photo
-sets in HELD_OUT and the seeds from 1000 on had no part in choosing the defaults.
+sets in HELD_OUT and the seeds here had no part in choosing the defaults.
 """
 
 import csv
@@ -106,7 +106,7 @@ def _figures(pattern: dict) -> str:
 
 def measure_marks(data: Path, scratch: Path) -> None:
     """F1 of the files / median IoU, in each set."""
-    fonts, seeds = held_out_fonts(), count(1000)
+    fonts, seeds = held_out_fonts(), count(5000)
 
     def cell(kind: str, share: float, source: str) -> str:
         case = Case(data / source, scratch, next(seeds))

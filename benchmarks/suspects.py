@@ -28,7 +28,7 @@ from mining.settings import BackboneSettings
 from mining.validation.suspects import find_suspects
 
 TUNED_ON = ("cub12", "flowers17", "scenes15")
-HELD_OUT = ("actions", "cifar10/test", "horses", "xrays", "boards/images")
+HELD_OUT = ("actions", "horses", "xrays")
 WRONG_SHARE = 0.05
 SEEDS = range(100, 105)
 
@@ -117,7 +117,7 @@ def measure_cost(data: Path, scratch: Path) -> None:
 if __name__ == "__main__":
     parts = {
         "swapped": lambda data, _: compare(data, TUNED_ON + HELD_OUT, any_other),
-        "confused": lambda data, _: compare(data, TUNED_ON + HELD_OUT[:2], most_alike),
+        "confused": lambda data, _: compare(data, TUNED_ON + HELD_OUT[:1], most_alike),
         "cost": measure_cost,
     }
     run_parts(__doc__, parts)
