@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mining.api import mine as mine
     from mining.catalog import Catalog as Catalog
     from mining.catalog.merging import merge as merge
+    from mining.catalog.reviewing import review as review
     from mining.detection.matching import match as match
     from mining.detection.similarity import similar as similar
     from mining.detection.transformer import PatternScores as PatternScores
@@ -31,6 +32,7 @@ _MODULES = {
     "merge": "mining.catalog.merging",
     "mine": "mining.api",
     "mine_grids": "mining.grids",
+    "review": "mining.catalog.reviewing",
     "similar": "mining.detection.similarity",
     "write_report": "mining.report",
     "write_sheet": "mining.report",

@@ -25,7 +25,8 @@ _TABLE = """
 <table><caption>{{ catalog }}. The best of each category{{ " (the first %d)" % shown|length if more }}:</caption>
 <tr><th>Category</th><th>Method</th><th>Pattern</th><th>Frequency</th><th>Elsewhere</th><th>Examples</th></tr>
 {% for row in shown %}<tr><td>{{ row.category or "" }}</td><td>{{ row.method }}</td>
-<td><code>{{ row.pattern_id }}</code>{{ " (likely shortcut: %s)" % row.role if row.likely_shortcut }}</td>
+<td>{{ row.name or "" }} <code>{{ row.pattern_id }}</code>
+{% if row.verdict %}({{ row.verdict }}){% elif row.likely_shortcut %}(likely shortcut: {{ row.role }}){% endif %}</td>
 {% for share in row.frequency, row.other_rate %}<td>{{ "{:.0%}".format(share) if share is not none }}</td>{% endfor %}
 <td>{% for crop in crops[row.pattern_id] %}<img alt="" src="data:image/jpeg;base64,{{ crop }}"> {% endfor %}</td></tr>
 {% endfor %}</table>

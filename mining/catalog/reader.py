@@ -104,8 +104,12 @@ class Catalog:
         top: int | None = None,
         unconfirmed: bool = False,
         ids: str | Sequence[str] = (),
+        noise: bool = True,
     ) -> pa.Table:
-        """Confirmed patterns, best first within each run and category, at most `top` of each; or else just `ids`."""
+        """Confirmed patterns, best first within each run and category, at most `top` of each; or else just `ids`.
+
+        Without `noise`, those with that verdict are passed over, unless `ids` names them.
+        """
         if ids:
             if (category, method, top) != (None, None, None):
                 raise InputError("Choose patterns either by id, or by category, method and rank.")
@@ -114,7 +118,7 @@ class Catalog:
         return self.query(
             """
             SELECT * FROM patterns
-            WHERE (confirmed OR $unconfirmed)
+            WHERE (confirmed OR $unconfirmed) AND ($noise OR verdict IS DISTINCT FROM 'noise')
                 AND ($category IS NULL OR category = $category) AND ($method IS NULL OR method = $method)
             QUALIFY $top IS NULL OR row_number() OVER (PARTITION BY run_id, category ORDER BY rank) <= $top
             ORDER BY category NULLS FIRST, method, run_id, rank
@@ -124,6 +128,7 @@ class Catalog:
                 "method": None if method in (None, "all") else method_name(method),
                 "top": top,
                 "unconfirmed": unconfirmed,
+                "noise": noise,
             },
         )
 

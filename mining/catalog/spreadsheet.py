@@ -22,6 +22,11 @@ def write_csv(table: pa.Table, stream: TextIO, header: bool = True) -> None:
         writer.writerows(zip(*map(_cells, batch.columns), strict=True))
 
 
+def unquoted(cell: str) -> str:
+    """The text that `write_csv` wrote as this cell."""
+    return cell[1:] if cell and cell == _cell(cell[1:]) else cell
+
+
 def _cells(column: pa.Array) -> Iterable[object]:
     if column.type == pa.float32():
         return column.cast(pa.string()).to_pylist()  # 0.1, where a Python float would show 0.10000000149011612

@@ -27,6 +27,9 @@ EMPTY_TABLES = {
     "no_reviews": schema.REVIEWS,
 }
 
+# Computed once for an open catalog, since most queries need it and it reads occurrences.
+KEPT_VIEWS = {"counterparts"}
+
 # One row an image: the newest run's, and its own source's before that of a run that used it as a reference.
 # A run with a question has only some images, or categories of its own, so any plain run comes before it.
 # The newest run of a source nearly always has all of them, so only the few others are ranked.
@@ -55,11 +58,48 @@ _LINKS = f"""
     GROUP BY ALL HAVING overlap > {MOST_IMAGES}
 """
 
-# arg_max passes over nulls, so a review without a name keeps the earlier name.
+# A reviewed pattern's counterpart in another run is the one whose boxes agree best, in the images that both runs have.
+# The overlap counts the images of both, or a rare pattern would pass its verdict to a common one that covers it.
+# The audit's patterns are the same for every method. A style's box is the whole image, so its measure must agree too.
+_COUNTERPARTS = f"""
+    WITH described AS (
+        SELECT pattern_id, run_id, category, pattern_id IN (SELECT pattern_id FROM reviews) AS is_reviewed,
+            [category, kind, if(kind IN {schema.AUDIT_KINDS}, NULL, method), details->>'measure']::TEXT AS sort
+        FROM stored_patterns
+    ), rivals AS MATERIALIZED (
+        FROM described WHERE sort IN (
+            SELECT sort FROM described GROUP BY sort HAVING bool_or(is_reviewed) AND count(DISTINCT run_id) > 1
+        )
+    ), placed AS MATERIALIZED (FROM all_occurrences JOIN rivals USING (pattern_id)),
+    found AS MATERIALIZED (
+        SELECT DISTINCT ON (pattern_id, content_hash) o.*, content_hash
+        FROM placed o JOIN all_images USING (run_id, image_id) WHERE {IS_OWN}
+    ), sizes AS MATERIALIZED (
+        SELECT pattern_id, other.run_id, count(*) AS images
+        FROM found JOIN (SELECT DISTINCT run_id, content_hash FROM all_images) other USING (content_hash) GROUP BY ALL
+    ), agreeing AS MATERIALIZED (
+        SELECT b.pattern_id, b.run_id, a.pattern_id AS reviewed_id, a.run_id AS reviewed_run, count(*) AS images
+        FROM found a JOIN found b USING (content_hash, sort)
+        WHERE a.is_reviewed AND a.run_id <> b.run_id AND {SAME_PLACE_SQL} GROUP BY ALL
+    )
+    SELECT g.pattern_id, reviewed_id, 2 * g.images / (a.images + b.images) AS overlap FROM agreeing g
+    JOIN sizes a ON (a.pattern_id, a.run_id) = (reviewed_id, g.run_id)
+    JOIN sizes b ON (b.pattern_id, b.run_id) = (g.pattern_id, reviewed_run)
+    WHERE overlap > {MOST_IMAGES}
+    QUALIFY row_number() OVER (PARTITION BY reviewed_id, g.run_id ORDER BY overlap DESC, g.pattern_id) = 1
+        AND row_number() OVER (PARTITION BY g.pattern_id, reviewed_run ORDER BY overlap DESC, reviewed_id) = 1
+"""
+_NO_COUNTERPARTS = "SELECT pattern_id, pattern_id AS reviewed_id, 0::DOUBLE AS overlap FROM no_reviews"
+
+# A pattern's own reviews come before its counterparts'. arg_max passes over nulls, which so keep the earlier value.
 _OPINIONS = """
-    SELECT pattern_id, nullif(arg_max(name, (reviewed, name)), '') AS name,
-        nullif(arg_max(verdict, (reviewed, verdict)), '') AS verdict
-    FROM reviews GROUP BY pattern_id
+    SELECT pattern_id, nullif(arg_max(name, (is_own, reviewed, name)), '') AS name,
+        nullif(arg_max(verdict, (is_own, reviewed, verdict)), '') AS verdict
+    FROM (
+        SELECT *, true AS is_own FROM reviews UNION ALL BY NAME
+        SELECT c.pattern_id, name, verdict, reviewed, false AS is_own
+        FROM counterparts c JOIN reviews r ON r.pattern_id = reviewed_id
+    ) GROUP BY pattern_id
 """
 # Format 1 knew one kind of shortcut: what behaves like a watermark.
 _ROLE = "coalesce(role, if(likely_shortcut, 'mark', 'subject')) AS role"
@@ -86,6 +126,8 @@ def define_views(
         "copies": _copies(files, runs),
         "suspects": _union("no_suspects", _read(files, _newest_versions(runs, schema.SUSPECTS_FILE))),
         "reviews": _union("no_reviews", _read(files, review_files)),
+        "stored_patterns": _stored_patterns(files, all_runs),
+        "counterparts": _COUNTERPARTS if review_files and all_runs[1:] else _NO_COUNTERPARTS,
     }
     partly_listed = {run_id for run_id, _ in listed.superseded} & {run.run_id for run in runs}
     only_listed = "SEMI JOIN patterns USING (pattern_id)" if partly_listed else ""
@@ -108,11 +150,14 @@ def _images(files: CatalogFiles, runs: list[StoredRun]) -> str:
     return f"SELECT * REPLACE ({_IMAGE_DEFAULTS}) FROM ({stored}) WHERE status IS DISTINCT FROM '{schema.REMOVED}'"
 
 
+def _stored_patterns(files: CatalogFiles, runs: list[StoredRun]) -> str:
+    return _union("no_patterns", _read(files, _newest_versions(runs, schema.PATTERNS_FILE), mixed=True))
+
+
 def _patterns(files: CatalogFiles, runs: list[StoredRun]) -> str:
-    stored = _union("no_patterns", _read(files, _newest_versions(runs, schema.PATTERNS_FILE), mixed=True))
     return f"""
         SELECT p.* REPLACE ({_ROLE}), name, verdict, superseded_by
-        FROM ({stored}) p LEFT JOIN ({_OPINIONS}) USING (pattern_id)
+        FROM ({_stored_patterns(files, runs)}) p LEFT JOIN ({_OPINIONS}) USING (pattern_id)
         LEFT JOIN superseded_categories s ON p.run_id = s.run_id AND p.category IS NOT DISTINCT FROM s.category
         ORDER BY p.run_id, detector
     """

@@ -115,5 +115,6 @@ def _figures(pattern: Row) -> str:
     if pattern["category"] is not None:
         facts += [f"elsewhere {percent(pattern['other_rate'])}", f"precision {percent(pattern['precision'])}"]
     facts += ["unconfirmed"] * (not pattern["confirmed"]) + ["likely shortcut"] * bool(pattern["likely_shortcut"])
+    facts += [f"reviewed: {pattern['verdict']}"] * bool(pattern["verdict"])
     facts += [f"superseded by the run {pattern['superseded_by']}"] * bool(pattern["superseded_by"])
     return "    ".join(facts)
