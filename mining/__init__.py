@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mining.grids import mine_grids as mine_grids
     from mining.report import write_report as write_report
     from mining.report import write_sheet as write_sheet
+    from mining.updating import update as update
 
 # Imported on first use, so that reading a catalog does not wait for what mining needs.
 _MODULES = {
@@ -34,6 +35,7 @@ _MODULES = {
     "mine_grids": "mining.grids",
     "review": "mining.catalog.reviewing",
     "similar": "mining.detection.similarity",
+    "update": "mining.updating",
     "write_report": "mining.report",
     "write_sheet": "mining.report",
 }

@@ -34,6 +34,10 @@ from mining.settings import Settings
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 _LATER_COLUMNS = {"view_plan", "audit"}  # of the runs table, since format 1
 
+# Of a later scan, in place of the run's `category_notes`.
+NOTES_FILE = "notes.parquet"
+NOTES = pa.schema({"category": pa.string(), "note": pa.string()})
+
 
 class Damaged(InputError):
     """A file of a catalog is missing, or is not as it was written."""
@@ -129,6 +133,17 @@ class StoredRun(StoredFiles):
     def scans(self) -> list[StoredFiles]:
         """The finished later scans, oldest first."""
         return _finished_in(self.folder / SCANS_FOLDER, StoredFiles)
+
+    def newest(self, file: str) -> pa.Table | None:
+        """A table that a scan replaces whole: that of the newest scan that has it, or else the run's own, if any."""
+        return next((part.table(file) for part in reversed([self, *self.scans]) if file in part.files), None)
+
+    @cached_property
+    def category_notes(self) -> dict[str, str]:
+        """Why categories were left out or can confirm nothing, as of the newest scan."""
+        if (notes := self.newest(NOTES_FILE)) is None:
+            return json.loads(self.row["category_notes"] or "{}")
+        return dict(zip(*notes.to_pydict().values(), strict=True))
 
 
 Stored = TypeVar("Stored", bound=StoredFiles)

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from mining.errors import InputError
-from ray_jobs.cli import applying, demo, evaluate, grids, inspect, mine, pictures, review, sharing, tables
+from ray_jobs.cli import applying, demo, evaluate, grids, inspect, mine, pictures, review, sharing, tables, update
 from ray_jobs.cli.output import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -28,6 +28,7 @@ for command in (
     pictures.report,
     applying.match,
     applying.similar,
+    update.update,
     review.review,
     sharing.export,
     sharing.merge,

@@ -32,6 +32,11 @@ _TITLES = {
     Kind.CONFLICT: "Copies across classes",
     Kind.SUSPECT: "Doubtful labels",
 }
+_SINCE_MINING = {
+    Kind.MARK: "were searched only for the marks that were known",
+    Kind.STYLE: "were checked only for the styles that were known",
+    Kind.SUSPECT: "were not checked",
+}
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Audit:
             name
             for run in self.runs
             if _looked_for(run)
-            for name in set(run.row["categories"]) - json.loads(run.row["category_notes"]).keys()
+            for name in set(run.row["categories"]) - run.category_notes.keys()
         }
         return [name for name in self.images.names if name not in searched] if any(map(_looked_for, self.runs)) else []
 
@@ -128,6 +133,9 @@ class Audit:
                 scopes[Kind.CONFLICT] = "Compared the labels of those copies."
         if self._label_run:
             scopes[Kind.SUSPECT] = "Compared each label with what the other images predict."
+        if self.runs[-1].scans:
+            for kind in scopes.keys() & _SINCE_MINING:
+                scopes[kind] += f" Images that an update added {_SINCE_MINING[kind]}."
         return scopes
 
 
