@@ -34,7 +34,7 @@ def test_a_correction_wins_over_a_clock_that_is_ahead(shelf, one_run):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("pattern_id,name,verdict\ncat-1,\"'=é, ear\",genuine\ndog-1,(none),\n", "utf-8"),
+        ('pattern_id,name,verdict\ncat-1,"\'=é, ear",genuine\ndog-1,(none),\n', "utf-8"),
         ("Verdict;Pattern ID;f1;Name\r\nGenuine ;cat;0,5;'=é, ear\r\n;dog-1;1;(none)\r\n;;;\r\n", "cp1252"),
         ("\npattern\tname\tverdict\ncat-1\t=é, ear\tgenuine\ndog-1\t(None)\nowl\t\t\n", "utf-16"),
         ('pattern_id,name,verdict\rcat-1,"=é, ear",genuine\rdog-1,(none),\r', "utf-8-sig"),

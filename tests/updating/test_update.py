@@ -108,7 +108,9 @@ def test_the_boxes_are_those_of_match_also_for_overlays_and_styles(updated):
     matched = mining.match(catalog, updated.photos, instances=True).select(columns)
     meets = "SELECT pattern_id, path FROM patterns, images WHERE in_panel OR likely_shortcut OR category IN categories"
     expected = catalog.query(f"FROM found SEMI JOIN ({meets}) USING (pattern_id, path)", tables={"found": matched})
-    one, other = (table.select(columns).sort_by([(n, "ascending") for n in columns]) for table in (catalog.instances(), expected))
+    one, other = (
+        table.select(columns).sort_by([(n, "ascending") for n in columns]) for table in (catalog.instances(), expected)
+    )
     assert one.select(columns[:3]).to_pylist() == other.select(columns[:3]).to_pylist()
     np.testing.assert_allclose(np.array(one.columns[3:]), np.array(other.columns[3:]), atol=0.5)
 
@@ -214,13 +216,16 @@ def test_a_table_can_relabel_split_again_and_lose_a_category(original, tiny, tmp
     assert "too few" in catalog.runs[0].category_notes["green"]
     assert paths(catalog, "split = 'held_out' AND NOT counted") == [f"{original[1]}/red/012.jpg"]
     listed = read_collection(tmp_path / "labels.csv").images.select(["image_id", "split", "categories"])
-    assert catalog.query("SELECT image_id, split, categories FROM images ORDER BY path").to_pylist() == listed.to_pylist()
+    assert (
+        catalog.query("SELECT image_id, split, categories FROM images ORDER BY path").to_pylist() == listed.to_pylist()
+    )
 
     (tmp_path / "labels.csv").unlink()
     with pytest.raises(InputError, match=r"is gone.*--images"):
         mining.update(old)
 
 
+@pytest.mark.slow
 def test_a_catalog_of_format_1_is_updated_with_all_of_its_methods(tmp_path):
     home = shutil.copytree(STORED / "format-1", tmp_path / "home")
     old = mining.Catalog(home / "catalog")
