@@ -53,6 +53,11 @@ class Catalog:
     def open(cls, location: "Catalog | str | os.PathLike[str]") -> "Catalog":
         return location if isinstance(location, Catalog) else cls(location)
 
+    @classmethod
+    def current(cls, location: "Catalog | str | os.PathLike[str]") -> "Catalog":
+        """As `open`, but with all that has been added to an open catalog since."""
+        return cls(str(location.location) if isinstance(location, Catalog) else location)
+
     def __repr__(self) -> str:
         methods = ", ".join(sorted({run.row["method"] for run in self.runs}))
         return f"<Catalog {self.location}: {len(self.patterns()):,} confirmed patterns by {methods}>"

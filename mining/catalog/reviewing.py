@@ -35,7 +35,7 @@ def review(
 
     An empty text clears a name or a verdict. If anything is wrong, nothing is recorded.
     """
-    catalog = Catalog(catalog.location if isinstance(catalog, Catalog) else catalog)
+    catalog = Catalog.current(catalog)
     if from_file is not None:
         if (pattern, name, verdict) != (None, None, None):
             raise InputError("Give either --from FILE, or a pattern with --name or --verdict.")
@@ -47,7 +47,7 @@ def review(
     if reviews:
         add_reviews(catalog.location, reviews, _after_all_reviews(catalog))
     (progress or Progress()).note(f"Recorded {len(reviews):,} review{'s' * (len(reviews) != 1)}.")
-    return Catalog(catalog.location)
+    return Catalog.current(catalog)
 
 
 def _review(pattern_id: str, name: str | None, verdict: str | None) -> Review:

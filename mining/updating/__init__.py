@@ -32,7 +32,7 @@ def update(
 
     `images` is where the source is now, and `weights` where a run's own weights file is.
     """
-    catalog = Catalog(catalog.location if isinstance(catalog, Catalog) else catalog)
+    catalog = Catalog.current(catalog)
     runner, sources = Runner(engine, progress, device), Sources(catalog, images)
     refusals = {run.run_id: why for run in catalog.runs if (why := _why_not_updated(run))}
     if len(refusals) == len(catalog.runs):

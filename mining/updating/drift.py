@@ -27,7 +27,7 @@ def find_drift(
     one_sided = np.minimum(statistics.fisher_p(*before, *after), statistics.fisher_p(*after, *before))
     q_values = statistics.q_values(2 * one_sided)
     return [
-        Drift(pattern_ids[tested[at]], *counts[tested[at]].tolist(), q_value=float(q_values[at]))
+        Drift(pattern_ids[tested[at]], *[*counts[tested[at]].tolist(), q_values[at].item()])
         for at in np.argsort(q_values, kind="stable")
         if q_values[at] <= statistics.FALSE_DISCOVERY_RATE
     ]

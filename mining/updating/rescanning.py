@@ -107,7 +107,7 @@ def _is_partial(patterns: pa.Table) -> np.ndarray:
 def _scan_shard(model: Model, checkpoints: Checkpoints, embedder: Embedder, shard: pa.Table) -> pa.Table:
     """The images' facts. The first row also has all hits, as Parquet."""
     rows, *rest = shard.select(["row", "targets", "meets_all"]).to_pydict().values()
-    requests = [Request(*fields, keeps_heat=True) for fields in zip(rows, files_of(shard), *rest, strict=True)]
+    requests = [Request(*fields)._replace(keeps_heat=True) for fields in zip(rows, files_of(shard), *rest, strict=True)]
     files, _ = checkpoints.also_from(requests).load_or_make(partial(_scan, model, embedder, requests))
     hits = pa.array([files["hits"].tobytes()] + [None] * (len(shard) - 1), pa.large_binary())
     return _read(files["facts"].tobytes()).append_column("hits", hits)

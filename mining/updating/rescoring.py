@@ -70,7 +70,7 @@ def _mark_p_values(detectors: RunDetectors, hits: pa.Table, independent: np.ndar
     first, checks = len(detectors.model), detectors.checks.checks
     p_values = np.full(len(checks), np.nan)
     is_mark = pc.equal(detectors.patterns["role"], "mark").to_numpy()[first:] if checks else np.zeros(0, bool)
-    for mark in {checks[index] for index in np.flatnonzero(is_mark)}:
+    for mark in {checks[index] for index in np.flatnonzero(is_mark).tolist()}:
         same = np.flatnonzero([check == mark for check in checks])
         rows = hits["row"].to_numpy()[np.isin(hits["pattern"].to_numpy(), first + same)]
         carriers = find_carriers(detectors.targets, np.isin(np.arange(len(independent)), rows), independent, fewest)
