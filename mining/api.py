@@ -14,8 +14,8 @@ from mining.execution.progress import Progress
 from mining.execution.stopwatch import Stopwatch
 from mining.io.storage import Location, absolute
 from mining.miners import LABEL_FREE, REGISTRY, method_name
+from mining.pipeline.asking import ask
 from mining.settings import DEFAULT_METHOD, FinetuneSettings, Settings, parse_options
-from mining.targets import choose_population
 
 
 def mine(
@@ -25,6 +25,8 @@ def mine(
     method: str | Sequence[str] = DEFAULT_METHOD,
     category: str | Sequence[str] = (),
     against: Location | None = None,
+    where: str | None = None,
+    within: str | None = None,
     backbone: str | None = None,
     layer: str | None = None,
     weights: Location | None = None,
@@ -45,9 +47,14 @@ def mine(
     typed = _listed(method)
     methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
     backbone_options = {"name": backbone, "layer": layer, "weights": weights, "image_size": image_size}
-    settings = _settings(config, {"backbone": backbone_options, "source": source_options or {}}, seed)
+    question = {"where": where, "within": within}
+    sections: dict[str, Mapping[str, Any]]
+    sections = {"backbone": backbone_options, "source": source_options or {}, "question": question}
+    settings = _settings(config, sections, seed)
     if finetune and settings.finetune is None:
         settings = settings.model_copy(update={"finetune": FinetuneSettings()})
+    if settings.question.within is not None and LABEL_FREE.issuperset(methods or [DEFAULT_METHOD]):
+        raise InputError(f"--within says which images are compared, and {methods[0]} compares none.")
     check_destination(absolute(out))
     needs_labels = bool(settings.finetune or category) or not LABEL_FREE.issuperset(methods or [DEFAULT_METHOD])
     collection = read_collection(
@@ -55,7 +62,9 @@ def mine(
     )
     for note in collection.description, *collection.notes:
         runner.progress.note(note)
-    population = choose_population(collection, _listed(category), None if against is None else str(against))
+    population = ask(
+        collection, settings.question, _listed(category), None if against is None else str(against), runner
+    )
     watch.lap("list")
 
     with collector_paused():

@@ -119,6 +119,13 @@ class FinetuneSettings(Options):
         return self
 
 
+class QuestionSettings(Options):
+    """What a job asks, if not just what tells the categories apart. docs/questions.md explains each."""
+
+    where: str | None = None
+    within: str | None = None
+
+
 class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
     sample: SampleSettings = SampleSettings()
@@ -127,6 +134,7 @@ class Settings(Options):
     finetune: FinetuneSettings | None = None
     seed: int = Field(default=0, ge=0)
     source: dict[str, str] = {}
+    question: QuestionSettings = QuestionSettings()
     methods: dict[str, dict[str, Any]] = {}
 
 

@@ -1,5 +1,6 @@
 """A catalog as a read-only DuckDB database."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from mining.catalog.layout import StoredRun
 from mining.catalog.superseding import ListedRuns
 from mining.catalog.views import EMPTY_TABLES, define_views
 from mining.errors import InputError
+from mining.io.storage import Location
 
 _MISTAKES = (
     *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException),
@@ -38,6 +40,7 @@ class Database:
     def __init__(self, all_runs: list[StoredRun], listed: ListedRuns, review_files: list[UPath]) -> None:
         files = CatalogFiles()
         self._pending_views = define_views(files, all_runs, listed, review_files)
+        self._names = {*self._pending_views, *EMPTY_TABLES, "finish_times", "superseded_categories"}
         self._connection = connection = duckdb.connect(
             config={"python_enable_replacements": False, "temp_directory": ""}
         )
@@ -54,8 +57,12 @@ class Database:
         for name, columns in EMPTY_TABLES.items():
             connection.register(name, pa.Table.from_batches([], columns))
 
-    def select(self, statement: str, parameters: object, tables: Mapping[str, pa.Table]) -> pa.Table:
-        with self._result(statement, parameters, tables) as result:
+    def select(self, statement: str, parameters: object, tables: Mapping[str, pa.Table | Location]) -> pa.Table:
+        """A table that is given as a file is read beforehand, so the statement itself still opens none."""
+        if taken := self._names & set(map(str.lower, tables)):
+            raise InputError(f"The catalog has a table called {min(taken)}. Give yours another name.")
+        loaded = {name: _from_file(t) if isinstance(t, str | os.PathLike) else t for name, t in tables.items()}
+        with self._result(statement, parameters, loaded) as result:
             return _plain_numbers(self._interruptibly(result.to_arrow_table))
 
     def batches(self, statement: str, parameters: object) -> Iterator[pa.Table]:
@@ -112,6 +119,12 @@ class Database:
                 except BaseException:
                     self._pending_views[name] = definition
                     raise
+
+
+def _from_file(file: Location) -> pa.Table:
+    from mining.collection.tables.named import read_table_file  # imports the readers, which other queries do without
+
+    return read_table_file(file)
 
 
 def _plain_numbers(table: pa.Table) -> pa.Table:

@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -75,6 +76,10 @@ SELECT
     moved_for
 FROM images LEFT JOIN moved USING (hash), own_split
 """
+_AS_LISTED = """
+SELECT path, category, split, "group", source_id, annotated, list_contains(uncertain, category) AS uncertain, attributes
+FROM (SELECT *, unnest(list_append(categories || uncertain, NULL)) AS category FROM images)
+"""
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,15 @@ class Collection:
     read_keypoints: Callable[[], Iterable[Keypoint]] = field(default=tuple, repr=False)
     description: str = ""
     own_split: bool = False
+    has_exif: bool = False  # whether the files' EXIF fields have been added to the attributes
+
+    def subset(self, rows: np.ndarray) -> "Collection":
+        """Only these images, as if the source listed no others. Its own split goes if just one side is left."""
+        images = self.images.take(rows)
+        if not self.own_split:
+            return replace(self, images=images)
+        images, own_split, _ = image_table(self.source, query_tables(_AS_LISTED, images=images))
+        return replace(self, images=images, own_split=own_split)
 
     def boxes(self) -> pa.Table:
         """image_id, category, x, y, width, height in pixels of the upright image, and ignore (crowd or difficult)."""

@@ -1,7 +1,7 @@
 """The main job: sample, audit, fit, scan, score, publish. All methods share every pass over the images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from mining.io.digests import digest
 from mining.io.storage import remove_folder, write_whole
 from mining.miners import LABEL_FREE, create_miner
 from mining.miners.base import Miner
+from mining.pipeline.attributes import with_exif
 from mining.pipeline.auditing import Audit, Findings, audit
 from mining.pipeline.fitting import Fitted, fit
 from mining.pipeline.labels import doubtful_labels
@@ -33,7 +34,7 @@ from mining.settings import Settings
 from mining.targets import Population, Target, category_targets, collection_target
 from mining.targets.target import category_of, eligible_for_any
 from mining.validation.evidence import HeldOut
-from mining.validation.families import find_families, held_out_side, independent_rows
+from mining.validation.families import find_families, held_out_side
 
 
 @dataclass
@@ -91,6 +92,7 @@ class Job:
         embedder = Embedder(Backbone.resolve(self.settings.backbone), FeatureCache.from_environment())
         spare_cache = self._resume_folder / "features"
         embedder, self.runner = preflight(self.population.sources, embedder, staging, spare_cache, self.runner)
+        self.population = replace(self.population, collection=with_exif(self.population.collection, self.runner))
         self.watch.lap("load")
         return embedder
 
@@ -151,8 +153,7 @@ class Job:
             held_out = HeldOut.of(population, families, is_held_out, in_panel, readable)
             findings, doubtful = Findings(), None
             if audited and method not in LABEL_FREE:
-                independent = independent_rows(population, families, readable)
-                findings, doubtful = audited.findings(each.targets, independent, in_panel), suspects
+                findings, doubtful = audited.findings(each.targets, held_out.distinct, in_panel), suspects
             records[method] = Record(
                 population, scanned, copies, held_out, self.settings, embedder.backbone, findings, doubtful
             )

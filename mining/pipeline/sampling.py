@@ -19,6 +19,7 @@ from mining.miners.base import Sample
 from mining.pipeline.copies import Copies
 from mining.settings import SampleSettings
 from mining.targets import Population, Target
+from mining.targets.strata import matched
 from mining.targets.target import count_sides, eligible_for_any
 from mining.validation.families import find_families, first_of_each, held_out_side, label_codes
 
@@ -45,6 +46,7 @@ class Samples:
     held_out: np.ndarray  # a mask of all rows, with each family known so far on one side
     shares: dict[str, float]  # of each target's positives, among the fit images on its two sides
     left_out: dict[str, str]  # the targets that cannot be mined, and why
+    unmatched: dict[str, np.ndarray]  # for a target with strata, the rows of the reference that it does without
 
     def sample(self, rows: np.ndarray) -> Sample:
         hashes = (self.copies.searched[row].content_hash for row in rows.tolist())
@@ -82,18 +84,26 @@ def draw_samples(
             f"None of the fit images in {population.collection.source} can be read: try `fieldmark inspect`."
         )
     chosen = _choose(population, targets, readable & ~held_out, families, sizes)
-    left_out = {target.name: why for target in targets if (why := _why_too_small(target, chosen, held_out))}
+    unmatched = {}
+    for target in targets:
+        if target.strata is not None:
+            negatives = chosen.reference[target.is_negative(chosen.reference)]
+            chosen.positives[target.name], kept = matched(target.strata, chosen.positives[target.name], negatives)
+            unmatched[target.name] = np.setdiff1d(negatives, kept)
+    left_out = {
+        t.name: why for t in _like_with_like(targets, unmatched) if (why := _why_too_small(t, chosen, held_out))
+    }
     positives, negatives = count_sides(targets, ~held_out)
     shares = dict(
         zip((t.name for t in targets), (positives / np.maximum(positives + negatives, 1)).tolist(), strict=True)
     )
-    return Samples(population, embedder, chosen, copies, held_out, shares, left_out)
+    return Samples(population, embedder, chosen, copies, held_out, shares, left_out, unmatched)
 
 
 def minable(targets: Sequence[Target], samples: Samples) -> list[Target]:
-    """Those of the targets that have enough fit images. Refuses the job if none has."""
+    """Those of the targets that have enough fit images, as miners are to see them. Refuses the job if none has."""
     if kept := [target for target in targets if target.name not in samples.left_out]:
-        return kept
+        return _like_with_like(kept, samples.unmatched)
     reasons = some((f"{target.name} ({samples.left_out[target.name]})".strip() for target in targets), 3)
     raise InputError(f"No category can be mined: {reasons}. Add images, or try --against or --method upm.")
 
@@ -102,6 +112,10 @@ def embed_files(files: Sequence[ImageFile], embedder: Embedder, runner: Runner) 
     """Fill the cache with the features of the files, and give the facts of each."""
     shards = map_images("embed", _embed_shard, embedder, image_rows(files), runner)
     return [ImageFacts(**row) for shard in shards for row in shard.to_pylist()]
+
+
+def _like_with_like(targets: Sequence[Target], unmatched: Mapping[str, np.ndarray]) -> list[Target]:
+    return [target.without(unmatched[target.name]) if target.name in unmatched else target for target in targets]
 
 
 def _embed_shard(embedder: Embedder, shard: pa.Table) -> pa.Table:
@@ -157,6 +171,8 @@ def _balanced(population: Population, eligible: np.ndarray, count: int) -> np.nd
 def _why_too_small(target: Target, rows: _Rows, held_out: np.ndarray) -> str | None:
     positives, listed = len(rows.positives[target.name]), np.count_nonzero(~held_out[target.positives])
     needed = FEWEST_FIT_IMAGES if target.is_contrast else 1
+    if positives < needed and target.strata is not None:
+        return f"{positives} fit images share their --within value with images to compare with, and {needed} are needed"
     if positives < needed:
         rest = f" of {listed} (the rest are copies, share a group or cannot be read)" if positives < listed else ""
         return f"{positives} independent fit images{rest}, and {needed} are needed"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 from upath import UPath
 
 from mining.catalog import schema
@@ -18,7 +19,7 @@ from mining.execution.engine import Runner
 from mining.io.digests import digest
 from mining.io.storage import read_table, write_table
 from mining.miners.base import Miner, take
-from mining.pipeline.auditing import Findings
+from mining.pipeline.auditing import MOST_EVERYWHERE, Findings
 from mining.pipeline.examples import choose_examples
 from mining.pipeline.fitting import Fitted
 from mining.pipeline.scanning import HitFile
@@ -27,6 +28,7 @@ from mining.targets.target import category_of, count_sides
 from mining.validation import statistics
 from mining.validation.evidence import HeldOut
 from mining.validation.figures import Counts, pattern_figures, too_few_to_confirm
+from mining.validation.stratified import Compared, compare_within
 
 _IMAGES_A_FILE = 16_384
 
@@ -65,7 +67,7 @@ def score(
     work = partial(_write_and_tally, folder, pattern_ids, owners, targets)
     renumbered = pc.add(audited.hits["pattern"], pa.scalar(len(fitted.model), pa.int32()))
     parts = _parts(population, hit_files, audited.hits.set_column(0, "pattern", renumbered), held_out)
-    tallies, examples = zip(*runner.map(f"score {method}", work, parts, "tasks", "parts"), strict=True)
+    tallies, examples, pairs = zip(*runner.map(f"score {method}", work, parts, "tasks", "parts"), strict=True)
     write_table(folder / schema.EXAMPLES_FILE, choose_examples(pa.concat_tables(examples)))
 
     hits, other_hits = np.sum(tallies, axis=0)
@@ -74,7 +76,10 @@ def score(
     is_contrast = np.array([target.is_contrast for target in targets])
     share = statistics.rate(positives, positives + all_negatives)
     counts = Counts(hits, positives[owners], other_hits, negatives[owners], share[owners], is_contrast[owners])
-    figures = pattern_figures(counts, np.append(np.full(len(fitted.model), np.nan), audited.p_values))
+    tested, within = np.append(np.full(len(fitted.model), np.nan), audited.p_values), None
+    if targets[0].strata is not None:
+        within = _within_strata(targets, owners, np.concatenate(pairs, axis=1), ~np.isnan(tested), held_out)
+    figures = pattern_figures(counts, tested, within)
     table = pa.Table.from_pylist(_described(run_id, method, fitted, audited, pattern_ids), schema.PATTERNS)
     for name, values in figures.items():
         table = table.set_column(schema.PATTERNS.get_field_index(name), name, pa.array(values, from_pandas=True))
@@ -82,6 +87,19 @@ def score(
     return Scored(
         table, {targets[i].name: _too_few(targets[i], positives[i], negatives[i], held_out) for i in hopeless}
     )
+
+
+def _within_strata(
+    targets: Sequence[Target], owners: np.ndarray, pairs: np.ndarray, is_mark: np.ndarray, held_out: HeldOut
+) -> Compared:
+    """`pairs` are the pattern and the row of each occurrence. As without strata, a mark's fit images count too."""
+    found = sparse.csr_array((np.ones(pairs.shape[1], np.int64), tuple(pairs)), (len(owners), len(held_out.counted)))
+    compared = compare_within(targets, owners, found, held_out.counted, held_out.counted & held_out.in_panel)
+    # Only the first of very many marks are looked for outside the panel.
+    marks = np.flatnonzero(is_mark)[:MOST_EVERYWHERE]
+    of_marks = compare_within(targets, owners[marks], found[marks], held_out.distinct, held_out.distinct)
+    compared.p_value[marks], compared.rate_ratio[marks] = of_marks
+    return compared
 
 
 def _too_few(target: Target, positives: int, negatives: int, held_out: HeldOut) -> str:
@@ -132,8 +150,11 @@ def _parts(population: Population, files: Sequence[HitFile], audit_hits: pa.Tabl
 
 def _write_and_tally(
     folder: UPath, pattern_ids: list[str], owners: np.ndarray, targets: Sequence[Target], part: _Part
-) -> tuple[np.ndarray, pa.Table]:
-    """[2, patterns]: the counted positives, and the counted negatives in the panel, that have each; and examples."""
+) -> tuple[np.ndarray, pa.Table, np.ndarray]:
+    """[2, patterns]: the counted positives, and the counted negatives in the panel, that have each; and examples.
+
+    Last, if there are strata, the pattern and the row of each occurrence: [2, occurrences].
+    """
     hits = pa.concat_tables([part.audit_hits, *(read_table(source.path) for source in part.sources)])
     hits = hits.sort_by([("pattern", "ascending"), ("row", "ascending"), ("instance", "ascending")])
     images = part.images.take(pc.subtract(hits["row"], part.sources[0].start))
@@ -153,7 +174,9 @@ def _write_and_tally(
     negative &= images["in_panel"].to_numpy()
     tally = np.stack([np.bincount(pattern[side], minlength=len(pattern_ids)) for side in (positive, negative)])
     marked = occurrences.append_column("role", pc.if_else(positive, "typical", "elsewhere"))
-    return tally, choose_examples(marked.append_column("heat", hits["heat"]).filter(positive | negative))
+    examples = choose_examples(marked.append_column("heat", hits["heat"]).filter(positive | negative))
+    pairs = np.zeros((2, 0)) if targets[0].strata is None else np.stack([pattern, hits["row"].to_numpy()])
+    return tally, examples, pairs.astype(np.int32)
 
 
 def _sides(targets: Sequence[Target], owners: np.ndarray, rows: np.ndarray) -> np.ndarray:

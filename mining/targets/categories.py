@@ -18,7 +18,8 @@ def category_targets(population: Population) -> list[Target]:
         eligible = population.images["annotated"].to_numpy()  # an image without labels may show any category
     uncertain, none = rows_by_category(population.images, "uncertain"), np.zeros(0, np.int64)
     return [
-        Target(name, population.members[name], eligible, uncertain.get(name, none)) for name in population.categories
+        Target(name, population.members[name], eligible, uncertain.get(name, none), population.strata)
+        for name in population.categories
     ]
 
 

@@ -13,6 +13,9 @@ from mining.errors import InputError
 from mining.io.digests import seed_for
 from mining.io.names import find_category, matching
 from mining.io.storage import absolute
+from mining.targets.strata import ranks_within
+
+_IMAGES_A_TURN = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Population:
     against: str | None  # a category, or another source
     other: Collection | None
     categories: list[str]  # those asked for
+    strata: np.ndarray | None = None  # with --within, a number for every row
 
     def __len__(self) -> int:
         return len(self.images)
@@ -62,8 +66,21 @@ class Population:
 
     @cached_property
     def priority(self) -> np.ndarray:
-        """Samples take the lowest first. It depends on the path alone, so that they are stable as images are added."""
-        return np.fromiter(map(seed_for, self.images["path"].to_pylist()), np.int64, len(self.images))
+        """Samples take the lowest first. It depends on the path alone, so that they are stable as images are added.
+
+        Strata take turns, a few images of each category at a time, so that all samples draw on the same strata.
+        """
+        priority = np.fromiter(map(seed_for, self.images["path"].to_pylist()), np.int64, len(self.images))
+        if (strata := self.strata) is None:
+            return priority
+        labels = pc.dictionary_encode(pc.binary_join(self.images["categories"], "\0").combine_chunks()).indices
+        keys = np.column_stack([strata, labels.to_numpy(), self.is_reference, self.listed_held_out])
+        kinds, kind = np.unique(keys, axis=0, return_inverse=True)
+        is_alone = np.bincount(np.unique(kinds[:, :3], axis=0)[:, 0])[strata] == 1  # nothing there to compare with
+        order = np.argsort(priority, kind="stable")
+        turn = ranks_within(kind[order])[np.argsort(order)] // _IMAGES_A_TURN
+        shuffled = np.random.default_rng(0).permutation(strata.max() + 1)[strata]
+        return np.argsort(np.lexsort((priority, shuffled, turn, is_alone)))
 
     @property
     def sources(self) -> list[Collection]:

@@ -17,6 +17,7 @@ class Target:
     # With None, nothing is contrasted: the question is what recurs in the positives.
     eligible: np.ndarray | None
     left_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # rows that are neither, ascending
+    strata: np.ndarray | None = None  # a number for every row; only images that share one are compared
 
     @property
     def is_contrast(self) -> bool:

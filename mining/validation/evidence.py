@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mining.targets import Population, Target
-from mining.validation.families import first_of_each, label_codes
+from mining.validation.families import first_of_each, independent_rows, label_codes
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class HeldOut:
     in_panel: np.ndarray  # it met every pattern, so it can be a negative
     counted: np.ndarray  # readable, of a family without a fit image, and the first there with its categories
     families: np.ndarray
+    distinct: np.ndarray  # like `counted`, but on both sides of the split
 
     @staticmethod
     def of(
@@ -30,7 +31,7 @@ class HeldOut:
         unseen = unseen[np.lexsort((population.priority[unseen], ~in_panel[unseen]))]
         counted = np.zeros(len(population), bool)
         counted[first_of_each(unseen, families, label_codes(population))] = True
-        return HeldOut(is_held_out, in_panel, counted, families)
+        return HeldOut(is_held_out, in_panel, counted, families, independent_rows(population, families, readable))
 
     def independent(self, target: Target) -> Target:
         """The target with each family at most once among its counted positives, and once among its negatives."""

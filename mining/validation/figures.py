@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mining.validation import statistics
+from mining.validation.stratified import Compared
 
 
 class Counts(NamedTuple):
@@ -23,17 +24,25 @@ class Counts(NamedTuple):
         return np.where(self.is_contrast, fisher, statistics.recurrence_p(self.hits, self.positives))
 
 
-def pattern_figures(counts: Counts, tested: np.ndarray | float = np.nan) -> dict[str, np.ndarray]:
+def pattern_figures(
+    counts: Counts, tested: np.ndarray | float = np.nan, within: Compared | None = None
+) -> dict[str, np.ndarray]:
     """Columns of the patterns table. The false discovery rate is held over all the patterns given.
 
-    `tested` has the p-values of those that have had a test of their own, and NaN for the others.
+    `tested` has the p-values of those that have had a test of their own, and NaN for the others. Where there are
+    strata, the comparison `within` them decides instead, and the rates stay those of all images.
     """
     hits, positives, other_hits, negatives, share, _ = counts
     frequency, other_rate = statistics.rate(hits, positives), statistics.rate(other_hits, negatives)
     precision = statistics.precision(frequency, other_rate, share)
     low, high = statistics.wilson_interval(hits, positives)
-    q_value = statistics.q_values(np.where(np.isnan(tested), counts.p_values(), tested))
-    other_hits = np.where(np.isnan(tested), other_hits, 0)  # their rates have been compared too
+    if within is None:
+        q_value = statistics.q_values(np.where(np.isnan(tested), counts.p_values(), tested))
+        other_hits = np.where(np.isnan(tested), other_hits, 0)  # their rates have been compared too
+        confirmed = statistics.confirmed(q_value, hits, positives, other_hits, negatives)
+    else:
+        q_value = statistics.q_values(within.p_value)
+        confirmed = (q_value <= statistics.FALSE_DISCOVERY_RATE) & (within.rate_ratio >= statistics.LEAST_RATE_RATIO)
     return {
         "frequency": frequency,
         "frequency_low": low,
@@ -44,7 +53,7 @@ def pattern_figures(counts: Counts, tested: np.ndarray | float = np.nan) -> dict
         "held_out_images": positives,
         "other_images": negatives,
         "q_value": q_value,
-        "confirmed": statistics.confirmed(q_value, hits, positives, other_hits, negatives),
+        "confirmed": confirmed,
     }
 
 

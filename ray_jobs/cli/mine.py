@@ -25,6 +25,10 @@ def mine(
     ] = None,
     category: Annotated[list[str] | None, Option(help="Mine only this category. Repeatable.")] = None,
     against: Annotated[str | None, Option(help="A category or another source to compare with, instead of all.")] = None,
+    where: Annotated[
+        str | None, Option(help="Only the images whose columns or EXIF fields satisfy this SQL condition.")
+    ] = None,
+    within: Annotated[str | None, Option(help="Compare only images that share this column's value.")] = None,
     backbone: Annotated[
         str | None, Option(help=f"A timm model or torchvision/NAME.  [default: {DEFAULT_BACKBONE}]")
     ] = None,
@@ -60,6 +64,8 @@ def mine(
             method=method or DEFAULT_METHOD,
             category=category or (),
             against=against,
+            where=where,
+            within=within,
             backbone=backbone,
             layer=layer,
             weights=weights,

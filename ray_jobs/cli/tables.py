@@ -1,11 +1,13 @@
 """`patterns` and `query`."""
 
+import re
 import sys
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import mining
+from mining.errors import InputError
 from ray_jobs.cli import choices
 from ray_jobs.cli.options import CatalogPath, Csv, Json
 from ray_jobs.cli.output import print_table, print_tables
@@ -35,8 +37,18 @@ def patterns(
 def query(
     catalog: CatalogPath,
     sql: Annotated[str, Argument(help="One SELECT over patterns, occurrences, instances, images and the rest.")],
+    table: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A table file that the SQL can use by name. Repeatable.")
+    ] = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
     """Run read-only SQL on a catalog."""
-    print_tables(mining.Catalog.open(catalog).stream(sql), as_json, as_csv)
+    opened, files = mining.Catalog.open(catalog), dict(map(_named_file, table or []))
+    print_tables([opened.query(sql, tables=files)] if files else opened.stream(sql), as_json, as_csv)
+
+
+def _named_file(typed: str) -> tuple[str, str]:
+    if not (named := re.fullmatch(r"([^\W\d]\w*)=(.+)", typed)):
+        raise InputError(f"Give --table a name and a file, such as --table scores={typed.rpartition('=')[2]}")
+    return named[1], named[2]

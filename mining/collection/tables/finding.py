@@ -54,10 +54,12 @@ class Found:
         return [self.sidecars.table, *in_files] if self.sidecars.table else in_files
 
 
-def load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:
-    """The table in a file, or those in a workbook. A keep list that the user names loses the images to drop."""
+def load(locator: Locator, file: str, options: SourceOptions, whole: bool = False) -> list[Table]:
+    """The table in a file, or those in a workbook. Unless `whole`, a named keep list loses the images to drop."""
     tables = _load(locator, file, options)
-    return [kept_rows(locator.source, each) if locator.source.named and is_keep_list(each) else each for each in tables]
+    if whole or not locator.source.named:
+        return tables
+    return [kept_rows(locator.source, each) if is_keep_list(each) else each for each in tables]
 
 
 def _load(locator: Locator, file: str, options: SourceOptions) -> list[Table]:

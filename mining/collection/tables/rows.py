@@ -21,11 +21,12 @@ from mining.collection.listing import (
 from mining.collection.locating import Locator
 from mining.collection.tables.cells import Mark, UnclearCell, find_separator, labels_in, mark_of, parsed
 from mining.collection.tables.columns import Columns
+from mining.collection.tables.measurements import Cut, find_cut
 from mining.collection.tables.table import Table, plain, text_of
 from mining.io.names import some
 
 _LOOSE_SPLIT_NAMES = ("set", "subset", "dataset")  # as likely to say where an image came from
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(\.\d+)?")
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d\d?)?")
 _NAMED_SEPARATORS = {"space": " ", NONE: None}
 
 Labels = Sequence[tuple[str, Mark]] | None  # None where the table says nothing
@@ -41,6 +42,7 @@ class TableReader:
     columns: Columns
     options: SourceOptions
     separator: str | None = None
+    cut: Cut | None = None  # of a column of measurements
 
     def origin(self) -> str:
         files = some((table.file for table in self.tables), 2)
@@ -48,7 +50,7 @@ class TableReader:
             return f"the columns {some((self.whole.header[n].strip() for n in self.columns.indicators), 3)} of {files}"
         if self.columns.category is None:
             return files
-        parts = f", split at {self.separator!r}" if self.separator else ""
+        parts = f", split at {self.separator!r}" if self.separator else f", {self.cut}" if self.cut else ""
         return f"the column {self.whole.header[self.columns.category].strip()!r} of {files}{parts}"
 
     def category_ids(self) -> dict[str, str]:
@@ -107,7 +109,11 @@ class TableReader:
             return (list(zip(names, row, strict=True)) for row in zip(*marks, strict=True))
         if self.columns.category is None:
             return repeat(None, len(self.whole))
-        labels = self._labels_in_cells(self.whole.columns[self.columns.category])
+        title, cells = self.whole.header[self.columns.category], self.whole.columns[self.columns.category]
+        if not self.options.category_separator and (cut := find_cut(tidy_name(title), cells)):
+            self.cut = cut
+            return ([(name, Mark.PRESENT)] if name else None for name in map(cut.category, cells))
+        labels = self._labels_in_cells(cells)
         if self.columns.presence is None:
             return iter(labels)
         # A confidence between 0 and 1 is no mark, and leaves the label standing.
@@ -188,10 +194,11 @@ class TableReader:
         return separator
 
     def _attributes(self) -> Iterator[str | None]:
+        taken = self.columns.with_roles - {self.columns.category if self.cut else None}
         others = {
-            title.strip(): _typed(self.whole.columns[number])
+            title.strip(): typed(self.whole.columns[number])
             for number, title in enumerate(self.whole.header)
-            if number not in self.columns.with_roles and title.strip()
+            if number not in taken and title.strip() and not plain(title).startswith("gps")
         }
         if not others:
             return repeat(None, len(self.whole))
@@ -229,12 +236,14 @@ def _are_multi_hot(values: list[Any]) -> bool:
     return all(text_of(item) in ("0", "1", "-1") for value in values for item in value)
 
 
-def _typed(cells: list[Any]) -> list[Any]:
-    """A column of text with blanks as None, and as numbers if all the others are. 007 stays text."""
+def typed(cells: list[Any]) -> list[Any]:
+    """A column of text with blanks as None, and as numbers if all the others but NA are. 007 stays text."""
     if not all(isinstance(cell, str) for cell in cells):
         return cells
     texts = {cell: cell.strip() or None for cell in set(cells)}
     values: dict[str, Any] = texts
-    if all(_NUMBER.fullmatch(text) for text in texts.values() if text):
-        values = {cell: text and (float(text) if "." in text else int(text)) for cell, text in texts.items()}
+    stated = {cell: text for cell, text in texts.items() if text and mark_of(text) is not Mark.BLANK}
+    if stated and all(map(_NUMBER.fullmatch, stated.values())):
+        numbers = {cell: int(text) if text.lstrip("-").isdigit() else float(text) for cell, text in stated.items()}
+        values = dict.fromkeys(texts) | numbers
     return [values[cell] for cell in cells]
