@@ -14,7 +14,7 @@ from upath import UPath
 from mining.catalog.files import CatalogFiles
 from mining.catalog.layout import StoredRun
 from mining.catalog.superseding import ListedRuns
-from mining.catalog.views import EMPTY_TABLES, define_views
+from mining.catalog.views import EMPTY_TABLES, KEPT_VIEWS, define_views
 from mining.errors import InputError
 from mining.io.storage import Location
 
@@ -115,7 +115,8 @@ class Database:
             if definition := self._pending_views.pop(name, None):
                 try:
                     self._create_views(definition)
-                    self._connection.execute(f"CREATE TEMP VIEW {name} AS {definition}")
+                    kind = "TABLE" if name in KEPT_VIEWS else "VIEW"
+                    self._connection.execute(f"CREATE TEMP {kind} {name} AS {definition}")
                 except BaseException:
                     self._pending_views[name] = definition
                     raise
