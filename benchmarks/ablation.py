@@ -32,6 +32,7 @@ _MINER = {
     "margin": {"least_margin": 0},
     "training": {"steps": 0},
 }
+_NO_AUDIT = {"audit": {"overlays": False, "styles": False}}
 CONFIGS: dict[str, dict[str, Any]] = {"none": {}}
 CONFIGS |= {rule: {"selection": settings} for rule, settings in _SELECTION.items()}
 CONFIGS |= {rule: {"methods": {"vigmm-parm": options}} for rule, options in _MINER.items()}
@@ -42,7 +43,7 @@ def quality(source: Path, rule: str, seeds: int) -> dict[str, str]:
     runs = []
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as out:
-            catalog = mining.mine(source, out, config=CONFIGS[rule], seed=seed)
+            catalog = mining.mine(source, out, config=CONFIGS[rule] | _NO_AUDIT, seed=seed)
             runs.append(mining.evaluate(catalog, section="quality")[0]["quality"])
     return {title: f"{np.mean([run[name] for run in runs]):.3g}" for name, title in FIGURES.items() if name in runs[0]}
 
