@@ -54,7 +54,7 @@ def test_its_stored_detectors_give_the_mined_occurrences(method, mined, aquarium
     }
     stored = catalog.query(
         """SELECT pattern_id, score FROM occurrences JOIN images USING (image_id) JOIN patterns USING (pattern_id)
-        WHERE path = ? AND coalesce(category, 'eyespot') = 'eyespot'""",
+        WHERE path = ? AND coalesce(category, 'eyespot') = 'eyespot' AND kind NOT IN ('overlay', 'style')""",
         [path],
     ).to_pylist()
     assert stored

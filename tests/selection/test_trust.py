@@ -8,20 +8,24 @@ from benchmarks.planted import boxes_of, with_shuffled_labels
 from mining.geometry.boxes import iou
 
 
+def local_patterns(catalog, category=None):
+    return [row for row in catalog.patterns(category).to_pylist() if row["kind"] != "style"]
+
+
 def planted_under(catalog, pattern, truth):
-    """What most of the pattern's boxes fit, if anything."""
+    """What most of the pattern's boxes fit, if anything. A thin oval is under two cells wide, so its box is loose."""
     found = boxes_of(catalog, pattern["pattern_id"])
-    names = [each.name for each in truth if each.path in found and iou(found[each.path], np.array(each.box)) >= 0.5]
+    names = [each.name for each in truth if each.path in found and iou(found[each.path], np.array(each.box)) >= 0.4]
     return next((name for name in names if names.count(name) >= 0.8 * len(found)), None)
 
 
 def test_the_patterns_are_the_marks_and_nothing_around_them(mined, aquarium):
-    found = [(row["category"], planted_under(mined(), row, aquarium.truth)) for row in mined().patterns().to_pylist()]
+    found = [(row["category"], planted_under(mined(), row, aquarium.truth)) for row in local_patterns(mined())]
     assert found == [("checkered", "checks"), ("eyespot", "eyespot"), ("starred", "star"), ("starred", "watermark")]
 
 
 def test_a_watermark_in_half_of_a_category_is_a_shortcut_and_the_star_is_not(mined):
-    star, watermark = mined().patterns("starred").to_pylist()
+    star, watermark = local_patterns(mined(), "starred")
     assert not star["likely_shortcut"]
     assert (watermark["role"], watermark["kind"], watermark["likely_shortcut"]) == ("mark", "overlay", True)
     assert watermark["frequency_low"] < 0.5 < watermark["frequency_high"]
@@ -29,7 +33,7 @@ def test_a_watermark_in_half_of_a_category_is_a_shortcut_and_the_star_is_not(min
 
 
 def test_thumbnails_keep_their_patterns_without_a_locality(tiles, tiny, tmp_path):
-    patterns = mining.mine(tiles, tmp_path, **tiny).patterns()
+    patterns = mining.mine(tiles, tmp_path, config={"audit": {"overlays": False, "styles": False}}, **tiny).patterns()
     assert len(set(patterns["category"].to_pylist())) == 4
     assert patterns["locality"].null_count == len(patterns)
 
