@@ -27,7 +27,8 @@ def prominence_maps(features: FeatureSet, mean: np.ndarray) -> list[np.ndarray]:
     subject that stands aside, and towards their class tokens, which alone would take a rock face for the subject.
     """
     batches = [(images, batch.shape, unit_tokens(batch.maps, mean)) for images, batch in features.by_shape()]
-    centre, rim = sum(_centre_and_rim(*shape) @ tokens.sum(dim=0) for _, shape, tokens in batches) / len(features)
+    totals = [_centre_and_rim(*shape) @ tokens.sum(dim=0) for _, shape, tokens in batches]
+    centre, rim = torch.stack(totals).sum(dim=0) / len(features)
     class_token = normalize(as_tensor(features.pooled).float(), dim=1).mean(dim=0)
     direction = normalize(normalize(centre - rim, dim=0) + normalize(class_token, dim=0), dim=0)
     maps: dict[int, np.ndarray] = {}
