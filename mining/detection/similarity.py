@@ -39,7 +39,7 @@ _BEST = f"""
     ) <= ? ORDER BY pattern_id, score DESC, path
 """
 _ANY_IMAGES = "SELECT * FROM images WHERE status = 'ok' ORDER BY content_hash LIMIT 32"
-_PATTERN_COLUMNS = ["pattern_id", "method", "category", "kind", "rank", "frequency", "precision"]
+_PATTERN_COLUMNS = ["pattern_id", "method", "category", "kind", "rank", "frequency", "precision", "name", "verdict"]
 _OCCURRENCES = pa.schema(
     {"similarity": pa.float32(), "path": pa.string(), "pattern_id": pa.string()}
     | dict.fromkeys(("score", "x", "y", "width", "height"), pa.float32())
