@@ -1,6 +1,6 @@
 """Whether `mine` finds marks and styles that were put on real photos, and what the audit costs.
 
-python -m benchmarks.audit DATA [--parts marks several smallest styles horses clean]
+python -m benchmarks.audit DATA [--parts marks several smallest styles horses clean cost]
 
 DATA holds the public data sets. Marks are drawn in the fonts under /usr/share/fonts. Half of those fonts, the photo
 sets in HELD_OUT and the seeds here had no part in choosing the defaults.
@@ -193,20 +193,35 @@ def measure_horses(data: Path, scratch: Path) -> None:
 
 
 def measure_clean(data: Path, scratch: Path) -> None:
-    """The sets as they are. The time of the audit is that of a job with an empty feature cache."""
+    """The confirmed patterns of the sets as they are."""
+
+    def row(name: str) -> list[object]:
+        roles = mining.mine(data / name, scratch / name).patterns()["role"].to_pylist()
+        return [name, *map(roles.count, ("subject", "background", "mark", "style"))]
+
+    print_rows(["Set", "Subject", "Background", "Mark", "Style"], map(row, ("cub12", "flowers17", "scenes15", "xrays")))
+
+
+def measure_cost(data: Path, scratch: Path) -> None:
+    """From the times that a job with an empty feature cache records for its stages."""
 
     def row(name: str) -> list[object]:
         with patch.dict(os.environ, FIELDMARK_CACHE=str(scratch / f"cache-{name}")):
-            catalog = mining.mine(data / name, scratch / name)
-        roles = catalog.query("SELECT role, count(*) FROM patterns WHERE confirmed GROUP BY role").to_pydict().values()
-        found, seconds = dict(zip(*roles, strict=True)), json.loads(catalog.runs[0].row["seconds"])
-        added = seconds["audit"] / (sum(seconds.values()) - seconds["audit"])
-        return [name, *(found.get(role, 0) for role in ("subject", "background", "mark", "style")), f"{added:.0%}"]
+            seconds = json.loads(mining.mine(data / name, scratch / f"cold-{name}").runs[0].row["seconds"])
+        audit, rest = seconds.pop("audit"), sum(seconds.values())
+        return [name, f"{audit:.1f} s", f"{rest:.1f} s", f"{audit / rest:.0%}"]
 
-    names = "cub12", "flowers17", "scenes15", "xrays", "horses"
-    print_rows(["Set", "Subject", "Background", "Mark", "Style", "Time added"], map(row, names))
+    print_rows(["Set", "Audit", "All else", "Added"], map(row, ("cub12", "horses")))
 
 
 if __name__ == "__main__":
-    parts = measure_marks, measure_several, measure_smallest, measure_styles, measure_horses, measure_clean
+    parts = (
+        measure_marks,
+        measure_several,
+        measure_smallest,
+        measure_styles,
+        measure_horses,
+        measure_clean,
+        measure_cost,
+    )
     run_parts(__doc__, {part.__name__.removeprefix("measure_"): part for part in parts})
