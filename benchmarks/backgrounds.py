@@ -24,7 +24,7 @@ from mining.demo.marks import mark_image
 from mining.geometry.boxes import holds
 from mining.settings import DEFAULT_METHOD
 
-Mine = Callable[[Path], mining.Catalog]
+Mine = Callable[..., mining.Catalog]
 Boxes = Mapping[tuple[str, str], list[list[float]]]  # by path and category
 Rows = Iterator[tuple[str, str]]
 
@@ -150,11 +150,12 @@ def lacking(data: Path, scratch: Path, mine: Mine) -> Rows:
     for share, moves in (1, False), (0.8, False), (1, True):
         name = f"A {'moving' if moves else 'fixed'} logo in {share:.0%} of one class"
         draw_lacking(photos, folder := scratch / f"wall-{share}-{moves}", share, moves)
-        yield name, f"{len(mined_patterns(mine(folder)))} besides the audit's"
+        yield name, f"{len(mined_patterns(mine(folder, overlays=True)))} besides the audit's"
 
 
-def _mine(scratch: Path, method: str, source: Path) -> mining.Catalog:
-    return mining.mine(source, scratch / "catalogs" / source.name, method=method)
+def _mine(scratch: Path, method: str, source: Path, overlays: bool = False) -> mining.Catalog:
+    config = {"audit": {"overlays": overlays, "styles": False}}
+    return mining.mine(source, scratch / "catalogs" / source.name, method=method, config=config)
 
 
 ROWS = {measure.__name__: measure for measure in (boxes, places, pasted, lacking)}
