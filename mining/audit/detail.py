@@ -8,6 +8,7 @@ import numpy as np
 from mining.collection import decode
 
 WORKING_SIDE = 512  # a picture is reduced to the area of a square with this side
+_LONGEST_SIDE = 16_384  # OpenCV cannot sample from twice as many pixels
 BRIGHTNESS = np.array([0.3, 0.59, 0.11], np.float32)  # weights of red, green and blue
 _FINE, _COARSE = 0.8, 2.4  # pixels: the detail lies between these two blurs
 _CONTRAST_SIDE = 9  # pixels over which contrast is evened out
@@ -29,7 +30,7 @@ class Picture(NamedTuple):
 def picture_of(data: bytes) -> Picture:
     decoded = decode(data, at_least=3 * WORKING_SIDE // 4)
     pixels = np.asarray(decoded.image)
-    zoom = min(WORKING_SIDE / (pixels.shape[0] * pixels.shape[1]) ** 0.5, 1)
+    zoom = min(WORKING_SIDE / (pixels.shape[0] * pixels.shape[1]) ** 0.5, _LONGEST_SIDE / max(pixels.shape), 1)
     return Picture(zoomed(pixels, zoom), decoded.width, decoded.height, decoded.quality)
 
 

@@ -52,7 +52,9 @@ def grown(
         alike = max(abs(scales - scales[:, None]) < _SAME_SCALE, key=sum)
         if 3 <= alike.sum() < len(chosen):
             whole |= _common_detail(details[alike], _window(start, stop), gap)[1]
-    extent = _corners(whole).ravel() + _HALO * np.array([1, 1, -1, -1])
+    corners = _corners(whole)
+    halo = np.minimum(_HALO, np.ptp(corners, axis=0) / 4)
+    extent = np.append(corners[0] + halo, corners[1] - halo)
     middle = (start + stop) / 2
     moved = {
         each: fit._replace(centre=fit.centre + fit.scale * (middle - canvas / 2) / zoom) for each, fit in fits.items()
@@ -116,7 +118,7 @@ def _reaching(mask: np.ndarray, inner: Window, gap: int) -> np.ndarray:
 
 
 def _median_where(values: np.ndarray, mask: np.ndarray) -> float:
-    return float(np.median(values[mask])) if mask.any() else np.inf
+    return float(np.median(values[mask])) if mask.any() else 1.0
 
 
 def _corners(mask: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -140,12 +140,18 @@ def _sightings(
     """The feature cache spares a second job the same search."""
 
     def search() -> Result:
-        own, reference = map(_pictures, unit)
+        own, reference = _pictures(unit[0]), list(map(_reference_picture, unit[1]))
         sightings = [Sighting.of(found, own) for found in find_overlays(own, reference, settings)]
         return ungrouped_arrays([sighting.as_arrays() for sighting in sightings]), None
 
     stored, _ = checkpoints.also_from([[file.content_hash for file in side] for side in unit]).load_or_make(search)
     return list(map(Sighting.from_arrays, grouped_arrays(stored)))
+
+
+@lru_cache(maxsize=64)
+def _reference_picture(file: ImageFile) -> Picture:
+    """Targets share most of their references. The file is named with its content's hash."""
+    return _pictures([file])[0]
 
 
 def _pictures(files: Sequence[ImageFile]) -> list[Picture]:

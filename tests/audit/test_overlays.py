@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from mining.audit.detail import BRIGHTNESS, Picture, detail_of
 from mining.audit.merging import Sighting, merged
@@ -51,6 +52,21 @@ def test_unmarked_pictures_have_none(drawing):
 def test_tiny_and_blank_pictures_have_none(size):
     blank = [Picture(np.full((*size[::-1], 3), 7 * number, np.uint8), *size) for number in range(6)]
     assert not find_overlays(blank, blank, AuditSettings())
+
+
+@given(st.integers(0, 10**6), st.integers(1, 90), st.integers(1, 90))
+@settings(max_examples=12)
+def test_whatever_is_found_has_a_box_within_its_picture(seed, width, height):
+    random = np.random.default_rng(seed)
+    patch, drawn = random.integers(0, 256, (*random.integers(2, 12, 2), 3), np.uint8).repeat(3, 0).repeat(3, 1), []
+    for number in range(14):
+        photo = Image.fromarray(random.integers(0, 256, (3, 3, 3), np.uint8)).resize((width + number, height))
+        if number < 7:
+            photo.paste(Image.fromarray(patch), tuple(random.integers(-4, photo.size).tolist()))
+        drawn.append(Picture(np.array(photo), *photo.size))
+    for overlay, fits in find_overlays(drawn[:9], drawn[9:], AuditSettings()):
+        boxes = np.array([overlay.box(drawn[number], fit) for number, fit in fits.items()])
+        assert (boxes[:, :2] >= 0).all() and (boxes[:, :2] < boxes[:, 2:]).all() and (boxes[:, 2:] <= 1).all()
 
 
 def test_a_mark_that_two_targets_found_is_one_overlay(drawing):
