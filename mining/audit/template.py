@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
@@ -10,12 +11,13 @@ import numpy as np
 from scipy import ndimage
 
 from mining.audit.detail import Picture, detail_of, zoomed
-from mining.geometry.boxes import iou
+from mining.geometry.boxes import area, iou
 
 _SLIP = 4.0  # pixels by which a template's length grows from one scale to the next
 _LARGEST_STEP, _WIDEST_GROUP = 0.11, 0.3  # logarithms of scales
 _OVERHANG = 6  # template pixels that may lie outside the picture
 _MANY_PLACES = 10_000  # so many are first searched at half the resolution
+_STRIPS = 8
 _MOST_FITS = 32  # at one scale
 _SAME_FIT = 0.1  # an IoU
 
@@ -54,6 +56,16 @@ class Template:
         x, y = cv2.Sobel(self.weights, -1, 1, 0), cv2.Sobel(self.weights, -1, 0, 1)
         xx, yy, xy = (cv2.blur(product, (9, 9)) for product in (x * x, y * y, x * y))
         return float(1 - np.hypot(xx - yy, 2 * xy).sum() / ((xx + yy).sum() + 1e-6))
+
+    @cached_property
+    def strips(self) -> np.ndarray:
+        """[strips, 4]: boxes that cover the mark, as shares of its box, most of which slanting text leaves free."""
+        height, width = self.weights.shape
+        strips = []
+        for left, right in pairwise(np.linspace(0, width, _STRIPS + 1).astype(int).tolist()):
+            if len(rows := np.flatnonzero(self.weights[:, left:right].any(axis=1))):
+                strips.append([left / width, rows[0] / height, right / width, (rows[-1] + 1) / height])
+        return np.array(strips if strips and area(np.array(strips)).sum() < 0.5 else [[0, 0, 1, 1]])
 
     def turned(self, degrees: float) -> "Template":
         return replace(self, weights=ndimage.rotate(self.weights, degrees, order=1))

@@ -56,10 +56,17 @@ class Audit:
     seen: Seen  # in all rows of the population
 
     def boxes_in(self, rows: np.ndarray) -> list[np.ndarray]:
-        """For each of these images, the boxes of its overlays. Empty if none has any."""
+        """For each of these images, boxes that cover its overlays. Empty if none has any."""
         found = self.seen.overlays
         spans = list(zip(*(np.searchsorted(found.image, rows, side) for side in ("left", "right")), strict=True))
-        return [found.box[start:stop] for start, stop in spans] if any(start < stop for start, stop in spans) else []
+        if all(start == stop for start, stop in spans):
+            return []
+
+        def strips(instance: int) -> np.ndarray:
+            corner, size = found.box[instance, :2], found.box[instance, 2:] - found.box[instance, :2]
+            return np.tile(corner, 2) + np.tile(size, 2) * self.overlays[found.pattern[instance]].template.strips
+
+        return [np.concatenate([np.zeros((0, 4)), *map(strips, range(*span))]) for span in spans]
 
     def findings(self, targets: Sequence[Target], independent: np.ndarray, in_panel: np.ndarray) -> Findings:
         """Marks first. `independent` masks one readable image of each family."""

@@ -168,7 +168,8 @@ def fit(
 
     owners = [name for name, selection in chosen.items() for _ in selection.findings]
     findings = [finding for selection in chosen.values() for finding in selection.findings]
-    flagged = [index for index, finding in enumerate(findings) if finding.get("likely_shortcut")]
+    scans_all = {target.name for target in targets} >= samples.population.members.keys()  # others are not embedded
+    flagged = [index for index, finding in enumerate(findings) if scans_all and finding.get("likely_shortcut")]
     everywhere = sorted(flagged, key=lambda index: findings[index]["role"] != "mark")[:MOST_EVERYWHERE]
     model = Model(miner, shared, concatenate([each.detectors for each in chosen.values()]), owners, everywhere)
     return Fitted(model, findings, [target for target in targets if target.name in chosen], failures)

@@ -30,16 +30,15 @@ def find_carriers(
         outside[targets[index].positives] = True
     outside &= independent
     total = np.array([np.count_nonzero(marked & outside), np.count_nonzero(outside)])
-    inside, best, carriers = np.zeros(2, np.int64), 0.0, {}
+    inside, best, carriers = np.zeros(2, np.int64), 0.0, dict[int, float]()
     for count, index in enumerate(ranked, 1):
         rows = targets[index].positives_among(outside)
         outside[rows] = False
-        inside += np.count_nonzero(marked[rows]), len(rows)
+        inside += np.array([np.count_nonzero(marked[rows]), len(rows)])
         rest, chosen = total - inside, ranked[:count]
         if rest[1] and hits[index] * rest[1] >= statistics.LEAST_RATE_RATIO * rest[0] * positives[index]:
-            log_p = stats.hypergeom.logsf(inside[0] - 1, total[1], total[0], inside[1]) + _log_choices(
-                len(targets), count
-            )
+            log_p = stats.hypergeom.logsf(inside[0] - 1, total[1], total[0], inside[1])
+            log_p += _log_choices(len(targets), count)
             if log_p < best:
                 each = statistics.fisher_p(hits[chosen], positives[chosen], *rest).clip(np.exp(log_p))
                 best, carriers = log_p, dict(zip(map(int, chosen), each.tolist(), strict=True))

@@ -11,7 +11,7 @@ from mining.audit.merging import Sighting, merged
 from mining.audit.overlay import Overlay
 from mining.audit.search import find_overlays
 from mining.audit.template import Template
-from mining.geometry.boxes import iou
+from mining.geometry.boxes import area, holds, iou
 from mining.settings import AuditSettings
 
 
@@ -67,6 +67,14 @@ def test_whatever_is_found_has_a_box_within_its_picture(seed, width, height):
     for overlay, fits in find_overlays(drawn[:9], drawn[9:], AuditSettings()):
         boxes = np.array([overlay.box(drawn[number], fit) for number, fit in fits.items()])
         assert (boxes[:, :2] >= 0).all() and (boxes[:, :2] < boxes[:, 2:]).all() and (boxes[:, 2:] <= 1).all()
+
+
+def test_strips_cover_a_slanting_mark_and_little_else():
+    slanting = np.abs(np.subtract.outer(np.arange(64), np.arange(128) / 2)) < 4
+    strips = Template(slanting.astype("f"), BRIGHTNESS, 1.0, np.zeros(4)).strips
+    points = (np.argwhere(slanting)[:, ::-1] + 0.5) / [128, 64]
+    assert holds(strips[:, None], points).any(axis=0).all()
+    assert area(strips).sum() < 0.3
 
 
 def test_a_mark_that_two_targets_found_is_one_overlay(drawing):
