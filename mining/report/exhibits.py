@@ -1,5 +1,6 @@
 """How the report shows the audit's findings: the files that are pictured, and a download of all."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,21 +13,25 @@ from mining.catalog.pictures import Row
 _OWN_FILES, _OTHER_FILES = 6, 2  # of a finding with patterns, whose pages have more
 _MOST_PAIRS, _MOST_SUSPECTS = 24, 48
 _CORNERS_FROM = 500  # files
+_MOST_DOWNLOADS = 250  # of a kind
 
 
 @dataclass(frozen=True)
 class Exhibit:
+    number: int  # among those of its kind, from 1
     download: str  # from the report's folder
+    shares_download: bool  # with others of its kind, since there are very many
     tiles: list[Row]  # an image's id, split and categories, with what the finding knows of it; a pair is two in a row
     corners: np.ndarray  # [boxes, 4] in shares of the frame
 
 
 def exhibits_of(findings: list[AuditFinding]) -> dict[AuditFinding, Exhibit]:
-    exhibits, numbers = {}, Counter[str]()
+    exhibits, numbers, totals = {}, Counter[str](), Counter(finding.kind for finding in findings)
     for finding in findings:
         numbers[finding.kind] += 1
-        download = f"findings/{finding.kind.replace(' ', '-')}-{numbers[finding.kind]}.csv"
-        exhibits[finding] = Exhibit(download, _tiles(finding), _corners(finding))
+        number, sharing = numbers[finding.kind], math.ceil(totals[finding.kind] / _MOST_DOWNLOADS)
+        download = f"findings/{finding.kind.replace(' ', '-')}-{math.ceil(number / sharing)}.csv"
+        exhibits[finding] = Exhibit(number, download, sharing > 1, _tiles(finding), _corners(finding))
     return exhibits
 
 

@@ -17,8 +17,6 @@ _PLACE_CELLS = 32
 
 VEIL = (12, 16, 32, 190)
 
-# From a dark veil over what does not respond, through clear, to amber at the peak.
-_HEAT_STOPS = {0: VEIL, 0.45: (60, 30, 70, 120), 0.7: (240, 110, 40, 70), 1: (255, 215, 60, 130)}
 _MASK_STOPS = {0.0: VEIL, 1.0: (0, 0, 0, 0)}
 _PLACE_STOPS = {0.0: (224, 110, 30, 0), 1: (224, 110, 30, 255)}
 _LEVELS = 32
@@ -30,6 +28,10 @@ class Window(NamedTuple):
     x: float
     y: float
     side: float
+
+
+def box_of(values: Sequence[float]) -> Row:
+    return dict(zip(("x", "y", "width", "height"), values, strict=True))
 
 
 def crop_window(occurrence: Row, image: Row) -> Window:
@@ -58,10 +60,6 @@ def box_inset(occurrence: Row, image: Row) -> str:
     """The CSS `inset` of a box in its image."""
     x, y, width, height = (occurrence[name] for name in ("x", "y", "width", "height"))
     return _inset(x, y, width, height, image["width"], image["height"])
-
-
-def heat_picture(heat: Sequence[Sequence[int]] | np.ndarray) -> str:
-    return _data_uri(np.asarray(heat) / 255, _HEAT_PALETTE)
 
 
 def mask_picture(mask: np.ndarray) -> str:
@@ -97,4 +95,4 @@ def _data_uri(shares: np.ndarray, palette: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-_HEAT_PALETTE, _MASK_PALETTE, _PLACE_PALETTE = map(_palette, (_HEAT_STOPS, _MASK_STOPS, _PLACE_STOPS))
+_MASK_PALETTE, _PLACE_PALETTE = map(_palette, (_MASK_STOPS, _PLACE_STOPS))

@@ -21,6 +21,7 @@ from mining.execution.progress import Progress
 from mining.report.drawing import INK, PAPER, QUIET, check_png, draw_boxes, font, save_png, view_of
 from mining.report.graphics import VEIL, crop_window, percent, whole_window
 from mining.report.masks import pixel_masks
+from mining.report.patterns import plain_name
 
 MOST_EXAMPLES = 240
 _SIDE, _GAP, _HEADER, _CAPTION, _ACROSS = 200, 8, 72, 30, 6
@@ -94,7 +95,7 @@ def _lay_out(pattern: Row, cells: list[tuple[Row, list[Image.Image]]]) -> Image.
     height = len(cells[0][1]) * step + _CAPTION
     sheet = Image.new("RGB", (_ACROSS * step + 3 * _GAP, _HEADER + math.ceil(len(cells) / _ACROSS) * height), PAPER)
     pen = ImageDraw.Draw(sheet)
-    title = f"{pattern['kind'].capitalize()} {pattern['rank']} of {pattern['category'] or 'the whole collection'}"
+    title = f"{plain_name(pattern)} of {pattern['category'] or 'the whole collection'}"
     title = f"{pattern['name']}: {title}" if pattern["name"] else title
     pen.text((2 * _GAP, 12), title, INK, font(24))
     pen.text((4 * _GAP + pen.textlength(title, font(24)), 21), pattern["shortcut_reason"] or "", INK, font(14))

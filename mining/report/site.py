@@ -1,35 +1,41 @@
-"""The static report: an overview, and a page for each category, pattern and pictured image."""
+"""The static report: an overview in plain HTML, and data from which a script makes the other pages."""
 
+import json
 import os
+import shlex
 import shutil
-from functools import cache, partial
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
-import numpy as np
 import pyarrow as pa
 
 from mining.catalog import Catalog
-from mining.catalog.audit import UNSURE
+from mining.catalog.audit import UNSURE, Audit, Check
 from mining.catalog.boxes import has_box
-from mining.catalog.pictures import MOVED_HINT, Pictures, Row, save_picture
+from mining.catalog.pictures import MOVED_HINT, Pictures, Row
+from mining.catalog.reviewing import CLEARED
 from mining.catalog.sources import FOLDER, check_outside_sources
 from mining.catalog.spreadsheet import write_csv
-from mining.collection import UnreadableImage
-from mining.execution.batching import in_threads
+from mining.catalog.superseding import labelling, question
+from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 from mining.execution.progress import Progress
 from mining.io.digests import digest
 from mining.io.outputs import local_path, output_folder
 from mining.report import graphics
-from mining.report.content import Content
+from mining.report.content import COVER_TILES, Content
+from mining.report.gallery import Gallery
 from mining.report.masks import has_masks, pixel_masks
+from mining.report.packs import DATA_FOLDER
+from mining.report.patterns import Category, Standing
+from mining.report.records import Records
 
-_PICTURE_SIDES = 480, 1280  # the least and the most; an image with a small box needs more
-_CROP_PIXELS = 128
 _MOST_MASKS = 24
+_FINDINGS_A_PAGE = 50
 
 
 def write_report(
@@ -49,93 +55,94 @@ def write_report(
     with output_folder(out, "report") as folder:
         patterns = catalog.patterns(unconfirmed=unconfirmed)
         content = Content(catalog, patterns)
-        for name in "categories", "patterns", "images", "findings":
+        for name in DATA_FOLDER, "findings":
             (folder / name).mkdir()
-        _write_download(patterns, folder / "patterns.csv")
-        for finding, exhibit in content.exhibits.items():
-            _write_download(finding.table(), folder / exhibit.download)
         for file in Path(__file__).with_name("static").iterdir():
             shutil.copyfile(file, folder / file.name)
-        missing = _write_pictures(content, pictures, folder, progress)
-        if missing:
+        _write_downloads(content, patterns, folder)
+        gallery = Gallery(content.images)
+        gallery.write(pictures, folder, progress)
+        if missing := gallery.missing:
             count, reason = f"{len(missing):,} of {len(content.images):,}", next(iter(missing.values()))
             progress.note(f"{count} pictures could not be read ({reason}). {MOVED_HINT}")
-        masks = pixel_masks(catalog, pictures, _first_examples(content)[:_MOST_MASKS], runner)
-        templates = _templates(
-            content=content, missing=missing, masks=masks, unconfirmed=unconfirmed, name=catalog.location.name
-        )
-        _write_pages(templates, content, folder, progress)
+        masks = pixel_masks(catalog, pictures, _first_examples(content), runner)
+        Records(content, gallery, masks).write(folder, progress)
+        _write_pages(_templates(content, gallery, unconfirmed), content, folder)
     return local_path(out) / "index.html"
 
 
-def _write_download(table: pa.Table, file: Path) -> None:
+def _write_downloads(content: Content, patterns: pa.Table, folder: Path) -> None:
+    _write_csv(patterns, folder / "patterns.csv")
+    if len(content.skipped):
+        _write_csv(content.skipped, folder / "skipped.csv")
+    sharing = defaultdict(list)
+    for finding, exhibit in content.exhibits.items():
+        table = finding.table()
+        if exhibit.shares_download:
+            table = table.add_column(0, "finding", pa.repeat(exhibit.number, len(table)))
+        sharing[exhibit.download].append(table)
+    for download, tables in sharing.items():
+        _write_csv(pa.concat_tables(tables), folder / download)
+
+
+def _write_csv(table: pa.Table, file: Path) -> None:
     with file.open("w", encoding="utf-8", newline="") as stream:
         write_csv(table, stream)
 
 
-@cache
-def _file(key: str | None) -> str:
-    """Names and ids come from whoever made the catalog, so none becomes part of a path."""
-    return digest(key)
-
-
 def _first_examples(content: Content) -> list[tuple[Row, Row]]:
-    """Patterns that have masks, with images: every category's first before any category's second."""
+    """A few patterns that have masks, with images: every category's first before any category's second."""
+    masked = sorted((each for each in content.patterns if has_masks(each.row)), key=lambda each: each.row["rank"])
     pairs = [
-        (pattern.row["rank"], place, pattern.row, content.images[example["image_id"]])
-        for pattern in content.patterns.values()
-        if has_masks(pattern.row)
-        for place, example in enumerate(pattern.examples["best"][:2])
+        (pattern.row["rank"], place, pattern.row, content.images[example["image"]])
+        for pattern in masked[:_MOST_MASKS]
+        for place, example in enumerate(content.examples(pattern)["best"][:2])
     ]
-    return [pair[2:] for pair in sorted(pairs, key=lambda pair: pair[:2])]
+    return [pair[2:] for pair in sorted(pairs, key=lambda pair: pair[:2])][:_MOST_MASKS]
 
 
-def _write_pictures(content: Content, pictures: Pictures, folder: Path, progress: Progress) -> dict[str, str]:
-    """One JPEG an image, which all its tiles share. Returns why some are missing, by image id."""
-    sides = dict.fromkeys(content.images, _PICTURE_SIDES[0])
-    groups = [examples for pattern in content.patterns.values() for examples in pattern.examples.values()]
-    groups += [exhibit.tiles for finding, exhibit in content.exhibits.items() if finding.patterns]
-    for example in chain(*groups):
-        image = content.images[example["image_id"]]
-        zoom = graphics.whole_window(image).side / graphics.crop_window(example, image).side
-        sides[image["image_id"]] = min(max(sides[image["image_id"]], round(zoom * _CROP_PIXELS)), _PICTURE_SIDES[1])
+def _write_pages(templates: jinja2.Environment, content: Content, folder: Path) -> None:
+    def write(template: str, file: str, **facts: object) -> None:
+        (folder / file).write_text(templates.get_template(template).render(facts), encoding="utf-8")
 
-    rows, missing = list(content.images.values()), {}
-    with progress.stage("pictures", len(rows), "images") as advance:
-        for image, reason in zip(rows, in_threads(partial(_write_picture, pictures, sides, folder), rows), strict=True):
-            if reason:
-                missing[image["image_id"]] = reason
-            advance(1)
-    return missing
+    card = templates.get_template("parts.html").module.card  # type: ignore[attr-defined]
+    write("index.html", "index.html", cards=[_cards(card, category) for category in content.categories.values()])
+    write("page.html", "page.html")
+    for audit in content.audits:
+        for check in audit.checks:
+            for number, findings in list(enumerate(chunks(check.findings, _FINDINGS_A_PAGE)))[1:]:
+                file = _findings_page(audit, check, number)
+                write("findings.html", file, audit=audit, check=check, number=number, findings=findings)
 
 
-def _write_picture(pictures: Pictures, sides: dict[str, int], folder: Path, image: Row) -> str | None:
-    side, size = sides[image["image_id"]], (image["width"], image["height"])
-    try:
-        picture = pictures.open(image, max(side * min(size) // max(size), 1))
-    except UnreadableImage as reason:
-        return str(reason)
-    if max(picture.size) > 1.5 * side:  # resizing costs more than the few bytes that it would otherwise save
-        picture.thumbnail((side, side))
-    save_picture(picture, folder / "images" / f"{_file(image['image_id'])}.jpg", quality=80)
-    return None
+def _cards(card: Callable[..., str], category: Category) -> dict[str, Any]:
+    """What a search looks in, and for each choice of method the card and the figures that it is sorted by."""
+    by_method = {}
+    for method, patterns in category.by_method().items():
+        shown = [pattern for pattern in patterns if pattern.standing != Standing.NOISE]
+        shortcuts = [pattern for pattern in shown if pattern.standing == Standing.SHORTCUT]
+        by_method[method] = {
+            "html": str(card(category, shown, shortcuts)),
+            "f1": shown[0].row["f1"] if shown else None,
+            "patterns": len(shown),
+            "shortcuts": len(shortcuts),
+            "images": category.images,
+        }
+    names = [pattern.row["name"] for pattern in category.patterns if pattern.row["name"]]
+    return {"text": " ".join([category.title, *names]), "methods": by_method}
 
 
-def _write_pages(templates: jinja2.Environment, content: Content, folder: Path, progress: Progress) -> None:
-    pages: list[tuple[str, str, Any]] = [
-        ("index", "index", None),
-        *(("category", f"categories/{_file(name)}", category) for name, category in content.categories.items()),
-        *(("pattern", f"patterns/{_file(key)}", pattern) for key, pattern in content.patterns.items()),
-        *(("image", f"images/{_file(key)}", image) for key, image in content.images.items()),
-    ]
-    with progress.stage("report", len(pages), "pages") as advance:
-        for template, path, subject in pages:
-            page = templates.get_template(f"{template}.html").render(subject=subject, up="../" * path.count("/"))
-            (folder / f"{path}.html").write_text(page, encoding="utf-8")
-            advance(1)
+def _findings_page(audit: Audit, check: Check, number: int) -> str:
+    """The overview has the first."""
+    return f"findings-{digest(audit.runs[-1].run_id, check.kind)}-{number + 1}.html"
 
 
-def _templates(**facts: object) -> jinja2.Environment:
+def _address(**subject: object) -> str:
+    """Of the page of a `category`, a `pattern` or an `image`. static/common.js has the same."""
+    return "page.html?" + (urlencode({name: value for name, value in subject.items() if value is not None}) or "all")
+
+
+def _templates(content: Content, gallery: Gallery, unconfirmed: bool) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("mining.report"),
         autoescape=True,
@@ -144,11 +151,15 @@ def _templates(**facts: object) -> jinja2.Environment:
         auto_reload=False,
         undefined=jinja2.StrictUndefined,
     )
-    templates.globals |= facts | {"graphics": graphics, "has_box": has_box, "unsure_title": UNSURE}
-    templates.filters |= {
-        "file": _file,
-        "percent": graphics.percent,
-        "thousands": "{:,}".format,
-        "corners": lambda files: np.stack([files[edge] for edge in ("left", "top", "right", "bottom")], axis=1),
-    }
+    catalog = content.catalog
+    parts = [str(part.folder) for run in catalog.runs for part in (run, *run.scans)]
+    facts = {"content": content, "gallery": gallery, "unconfirmed": unconfirmed, "name": catalog.location.name}
+    facts |= {"quoted_catalog": shlex.quote(str(catalog.location)), "cleared": CLEARED, "unsure_title": UNSURE}
+    # So that a browser does not mix what it has cached of an earlier report with this one.
+    facts["version"] = digest(parts, list(map(str, catalog.review_files)), unconfirmed, len(gallery.missing))
+    facts |= {"findings_a_page": _FINDINGS_A_PAGE, "cover_tiles": COVER_TILES}
+    templates.globals |= facts | {"graphics": graphics, "has_box": has_box, "labelling": labelling}
+    templates.globals |= {"question": question, "address": _address, "findings_page": _findings_page}
+    templates.filters |= {"digest": digest, "percent": graphics.percent, "thousands": "{:,}".format}
+    templates.filters["indented"] = lambda text: json.dumps(json.loads(text or "{}"), indent=2, ensure_ascii=False)
     return templates
