@@ -14,6 +14,7 @@ from mining.catalog import Catalog
 from mining.catalog.audit import audits_of
 from mining.catalog.pictures import Row
 from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
+from mining.geometry.repeats import _SHARED_AREA, MOST_IMAGES
 from mining.report.exhibits import exhibits_of
 from mining.report.packs import JsonLists, Lists
 from mining.report.patterns import Category, Pattern, best_first, run_tags
@@ -41,7 +42,8 @@ _COUNTED = f"""
         SELECT number, count_if({IS_OWN}) AS own, count(*) AS total
         FROM found JOIN current_images USING (run_id, image_id) GROUP BY number
     ), sizes AS (SELECT run_id, category, count(*) AS images FROM ({_SIZES}) GROUP BY ALL)
-    SELECT c.*, coalesce(own, 0) AS own_files, coalesce(total - own, 0) AS other_files, coalesce(images, 0) AS own_images
+    SELECT c.*, coalesce(own, 0) AS own_files, coalesce(total - own, 0) AS other_files,
+        coalesce(images, 0) AS own_images
     FROM chosen c LEFT JOIN counts USING (number)
     LEFT JOIN sizes s ON s.run_id = c.run_id AND s.category IS NOT DISTINCT FROM c.category ORDER BY number
 """
@@ -53,7 +55,7 @@ _CATEGORY_SIZES = """
 # Pictures that one page shows get neighbouring numbers, and so share a pack: the overview's first.
 _PICTURED = f"""
     WITH shown AS MATERIALIZED (
-        SELECT image_id, min(least(size, 1e9)) AS smallest_box, min(turn) AS turn, min(number) AS first FROM (
+        SELECT image_id, min(coalesce(size, 1e9)) AS smallest_box, min(turn) AS turn, min(number) AS first FROM (
             SELECT image_id, greatest(width, height) AS size, number, if(
                 pattern_id IN (SELECT unnest($covers::TEXT[])) AND row_number() OVER (
                     PARTITION BY pattern_id ORDER BY e.role <> 'best', score DESC, image_id
@@ -82,14 +84,17 @@ _EXAMPLES = f"""
         SELECT part.pattern_id, image_id FROM examples JOIN (FROM chosen WHERE kind = 'object') USING (pattern_id)
         JOIN (FROM chosen WHERE kind = 'part') part USING (run_id)
     ), wanted AS NOT MATERIALIZED (
-        FROM examples UNION ALL BY NAME SELECT *, 'aligned' AS role FROM occurrences SEMI JOIN parts USING (pattern_id, image_id)
+        FROM examples UNION ALL BY NAME
+        SELECT *, 'aligned' AS role FROM occurrences SEMI JOIN parts USING (pattern_id, image_id)
     ), {_FURTHER}
     SELECT c.number, p.number AS image, o.role, {_SCORE} AS score, {_BOX} AS box, further, heat
     FROM wanted o JOIN chosen c USING (pattern_id) JOIN pictured p USING (image_id)
     LEFT JOIN further USING (pattern_id, image_id) ORDER BY c.number, o.score DESC, image_id
 """
 _FILES = f"""
-    WITH {_FOUND}, further AS (SELECT pattern_id, image_id, count(*) AS count FROM instances WHERE instance > 0 GROUP BY ALL)
+    WITH {_FOUND}, further AS (
+        SELECT pattern_id, image_id, count(*) AS count FROM instances WHERE instance > 0 GROUP BY ALL
+    )
     SELECT o.number, json_array(
         i.path, array_to_string(i.categories, ', '), split, {_SCORE}, 1 + coalesce(count, 0), {_BOX}, p.number
     )::TEXT
@@ -109,7 +114,8 @@ _BOXES = f"""
             list({_BOX} ORDER BY instance) AS boxes
         FROM instances o JOIN chosen c USING (pattern_id) JOIN pictured p USING (image_id) GROUP BY ALL
     )
-    SELECT image, json_array(number, {IS_OWN}, score, boxes)::TEXT FROM boxed JOIN current_images USING (run_id, image_id)
+    SELECT image, json_array(number, {IS_OWN}, score, boxes)::TEXT
+    FROM boxed JOIN current_images USING (run_id, image_id)
     ORDER BY image, {IS_OWN} DESC, category IS NOT NULL, rank, number
 """
 _ELSEWHERE = f"""
@@ -129,6 +135,17 @@ _ELSEWHERE = f"""
 _LINKS = """
     SELECT a.number, b.number, overlap FROM links JOIN chosen a USING (pattern_id)
     JOIN chosen b ON b.pattern_id = other_pattern_id ORDER BY overlap DESC, b.number
+"""
+# Methods box one thing at different sizes. Two boxes nest if most of the smaller lies in the larger, and is no speck.
+_NESTED = f"""
+    WITH {_FOUND}, own AS MATERIALIZED (
+        SELECT o.*, method, o.width * o.height AS area, count(*) OVER (PARTITION BY number) AS images
+        FROM found o JOIN (SELECT number, method FROM chosen WHERE kind <> 'style') USING (number)
+        JOIN current_images USING (run_id, image_id) WHERE category IS NOT NULL AND {IS_OWN}
+    )
+    SELECT a.number, b.number, count(*) / any_value(a.images) AS share FROM own a JOIN own b USING (image_id, category)
+    WHERE a.method <> b.method AND {_SHARED_AREA} > greatest(least(a.area, b.area) / 2, greatest(a.area, b.area) / 8)
+    GROUP BY a.number, b.number HAVING share > {MOST_IMAGES}
 """
 _AUDITED = pa.schema(
     {"pattern_id": pa.string(), "image_id": pa.string(), "place": pa.int64()}
@@ -224,6 +241,8 @@ class Content:
         for one, other, overlap in zip(*(column.to_pylist() for column in self._query(_LINKS).columns), strict=True):
             if self.patterns[one].may_repeat(self.patterns[other]):
                 self.patterns[one].links[self.patterns[other]] = overlap
+        for one, other, share in zip(*(column.to_pylist() for column in self._query(_NESTED).columns), strict=True):
+            self.patterns[one].nested[self.patterns[other]] = share
 
     def _categories(self) -> dict[str | None, Category]:
         sizes = dict(zip(*self._query(_CATEGORY_SIZES).to_pydict().values(), strict=True)) | {None: self.readable}

@@ -1,4 +1,4 @@
-"""Long lists as a bounded number of script files. A page that is opened from disk can load scripts, but fetch nothing."""
+"""Long lists as a bounded number of script files. A page opened from disk can load scripts, but fetch nothing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -26,6 +26,8 @@ class Pattern:
     row: Row  # of the patterns table, with `own_files`, `other_files` and `own_images`
     run_tags: list[str]
     links: dict["Pattern", float] = field(default_factory=dict)  # the same thing by other methods, with the overlap
+    # Other methods' patterns whose boxes hold its own or lie in them, with the share of its images in which they do.
+    nested: dict["Pattern", float] = field(default_factory=dict)
 
     @cached_property
     def details(self) -> dict[str, Any]:
@@ -75,10 +77,11 @@ class Category:
 
     @cached_property
     def things(self) -> list[list[Pattern]]:
-        """Each pattern joins the first better one that is the same thing by another method, if they stand alike."""
+        """A pattern joins a better one by another method that stands alike: a linked one, or else a nested one."""
         things: dict[Pattern, list[Pattern]] = {}
         for pattern in self.patterns:
-            alike = (first for first in things if first in pattern.links and first.standing == pattern.standing)
+            near = [*pattern.links, *sorted(pattern.nested, key=lambda other: (-pattern.nested[other], other.number))]
+            alike = (first for first in near if first in things and first.standing == pattern.standing)
             things.setdefault(next(alike, pattern), []).append(pattern)
         return list(things.values())
 

@@ -94,7 +94,7 @@ class Records:
             "places": graphics.place_picture(self.content.corners(pattern)) if has_box(row) else None,
             "examples": examples,
             "elsewhere": self.content.elsewhere.of(pattern.number),
-            "links": [[other.number, round(overlap, 3)] for other, overlap in pattern.links.items()],
+            "links": [other.number for other in pattern.links],
         }
 
     def _complete(self, tile: Tile, pattern_id: str) -> None:

@@ -161,5 +161,6 @@ def _templates(content: Content, gallery: Gallery, unconfirmed: bool) -> jinja2.
     templates.globals |= facts | {"graphics": graphics, "has_box": has_box, "labelling": labelling}
     templates.globals |= {"question": question, "address": _address, "findings_page": _findings_page}
     templates.filters |= {"digest": digest, "percent": graphics.percent, "thousands": "{:,}".format}
+
     templates.filters["indented"] = lambda text: json.dumps(json.loads(text or "{}"), indent=2, ensure_ascii=False)
     return templates

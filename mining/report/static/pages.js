@@ -58,7 +58,7 @@ function figures(pattern) {
   );
 }
 
-function remarks(pattern, others) {
+function remarks(pattern, same, near = []) {
   const byMethod = (other) => [
     patternLink(other),
     other.category === pattern.category ? "" : ofCategory(other),
@@ -67,12 +67,14 @@ function remarks(pattern, others) {
   return [
     pattern.errors && make("p", {}, pattern.errors),
     pattern.shortcut_reason && make("p.reason", {}, pattern.shortcut_reason),
-    others.length > 0 && make("p.quiet.also", {}, "Also found as ", joined(others.map(byMethod))),
+    same.length > 0 && make("p.quiet.also", {}, "Also found as ", joined(same.map(byMethod))),
+    near.length > 0 && make("p.quiet.also", {}, "In the same place, at another size: ", joined(near.map(byMethod))),
   ];
 }
 
 function thingRow(category, pattern) {
   const others = pattern.thing.filter((other) => other.number !== pattern.number);
+  const [same, near] = [true, false].map((is) => others.filter((other) => pattern.links.includes(other.number) === is));
   const { best = [], typical = [] } = pattern.examples;
   const some = typical.filter((_, at) => at % 2 === 0);
   const examples = [...best.slice(0, 6 - some.length), ...some];
@@ -86,7 +88,7 @@ function thingRow(category, pattern) {
       "div",
       {},
       make("div.tiles", {}, examples.map((example) => category.tile(pattern, example))),
-      make("div.below", {}, make("div", {}, remarks(pattern, others)), reviewForm([pattern, ...others])),
+      make("div.below", {}, make("div", {}, remarks(pattern, same, near)), reviewForm([pattern, ...same])),
     ),
   );
 }
@@ -231,7 +233,7 @@ async function showPattern(number) {
         title,
         make("p", {}, tags(pattern), " ", make("code", {}, pattern.id), make("small", {}, ` rank ${pattern.rank}`)),
         make("p.lead", {}, make("strong", {}, `${pattern.count}. `), evidence),
-        remarks(pattern, pattern.links.map(([other]) => patternAt(other))),
+        remarks(pattern, pattern.links.map(patternAt)),
         reviewForm([pattern]),
         keyHelp({}),
       ),
