@@ -1,15 +1,18 @@
-"""How quickly a large made-up catalog answers, and how quickly the report of 2,000 categories does.
+"""How quickly a large made-up catalog answers, the report of 5,000 categories, and the cost of `update`.
 
-Usage: python -m benchmarks.catalog DATA [--parts queries browsing]
+Usage: python -m benchmarks.catalog DATA [--parts queries browsing updating]
 
-Times are by the clock, and those of commands that take seconds are the best of three. `browsing` needs Chromium.
+Times are by the clock unless they say CPU, and those of commands that take seconds are the best of three.
+`browsing` needs Chromium.
 """
 
-import math
+import os
 import shutil
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +20,7 @@ from upath import UPath
 
 import mining
 from benchmarks.parts import run_parts
+from benchmarks.scale import draw
 from benchmarks.tables import print_rows, print_table
 from benchmarks.timing import command, seconds
 from mining.catalog import Catalog, schema
@@ -28,6 +32,8 @@ IMAGES, CATEGORIES = 1_000_000, 2000
 PATTERNS_A_CATEGORY = 20
 OCCURRENCES_AN_IMAGE = 10
 IMAGES_A_FILE = 16_384
+MINED_CATEGORIES, REPORTED_CATEGORIES = 50, 5000
+TINY = {"backbone": "resnet18.a1_in1k", "layer": "layer1", "image_size": 32}
 
 
 def write_catalog(folder: UPath, images: int, categories: int) -> None:
@@ -92,51 +98,83 @@ def measure_queries(data: Path, scratch: Path) -> None:
 
 
 def repeat_categories(catalog: Catalog, folder: UPath, times: int) -> None:
-    """A mined catalog's best patterns, three examples of each, and its images, again and again under new names."""
+    """A mined catalog's patterns, boxes and images, again and again under new names."""
     (run,) = catalog.runs
-    best = "SEMI JOIN (FROM patterns WHERE rank = 1) USING (pattern_id)"
     ids = "pattern_id || n AS pattern_id", "image_id || n AS image_id"
-    names = "[n || name FOR name IN categories] AS categories"
-    place = "row_number() OVER (PARTITION BY pattern_id ORDER BY role = 'best' DESC, score DESC)"
     tables = {
-        schema.IMAGES_FILE: (f"{ids[1]}, {names}", "images"),
+        schema.IMAGES_FILE: (f"{ids[1]}, [n || name FOR name IN categories] AS categories", "images"),
         schema.PATTERNS_FILE: (
             f"{ids[0]}, n || category AS category",
-            f"(SELECT * EXCLUDE (name, verdict) FROM patterns) {best}",
+            "(SELECT * EXCLUDE (name, verdict) FROM patterns)",
         ),
-        schema.EXAMPLES_FILE: (", ".join(ids), f"examples {best} QUALIFY {place} <= 3"),
-        schema.occurrences_file(folder, 0).name: (", ".join(ids), f"occurrences {best}"),
+        schema.EXAMPLES_FILE: (", ".join(ids), "examples"),
+        schema.occurrences_file(folder, 0).name: (", ".join(ids), "occurrences"),
+        schema.instances_file(folder, 0).name: (", ".join(ids), "instances"),
     }
+    names = [f"{1000 + number}{name}" for number in range(times) for name in run.row["categories"]]
     with staging_folder(folder) as staging:
         staged = staging / run.run_id
-        write_table(staged / schema.RUN_FILE, pa.Table.from_pylist([run.row | {"categories": []}], schema.RUNS))
+        write_table(staged / schema.RUN_FILE, pa.Table.from_pylist([run.row | {"categories": names}], schema.RUNS))
         for file, (renamed, rows) in tables.items():
             statement = f"SELECT t.* REPLACE ({renamed}) FROM (FROM {rows}) t, range(1000, {1000 + times}) copies(n)"
             write_table(staged / file, catalog.query(statement))
         publish(staged, folder, run.run_id)
 
 
+def cpu_seconds(action: Callable[[], object]) -> float:
+    started = time.process_time()
+    action()
+    return time.process_time() - started
+
+
 def measure_browsing(data: Path, scratch: Path) -> None:
+    """The report of 5,000 categories: 50 that were mined, a hundred times over."""
+    draw(scratch / "drawn", MINED_CATEGORIES, 30)
+    mining.mine(scratch / "drawn", scratch / "warm", category="0000", **TINY)  # so that imports are not counted
+    mined = cpu_seconds(partial(mining.mine, scratch / "drawn", scratch / "few", **TINY))
+    times = REPORTED_CATEGORIES // MINED_CATEGORIES
+    repeat_categories(Catalog(scratch / "few"), absolute(scratch / "many"), times)
+    written = cpu_seconds(partial(mining.write_report, scratch / "many", scratch / "pages"))
+    files = [file.stat().st_size for file in (scratch / "pages").rglob("*") if file.is_file()]
+    costs = {"Patterns": f"{len(Catalog(scratch / 'many').patterns()):,}", "Files": f"{len(files):,}"}
+    costs |= {"MB": f"{sum(files) / 1e6:.0f}", "`report`, CPU s": f"{written:.0f}"}
+    print_table([costs | {f"`mine` of {MINED_CATEGORIES}, times {times}": f"{mined * times:.0f}"}])
+    print_table([browsing_times(scratch / "pages/index.html")])
+
+
+def browsing_times(overview: Path) -> dict[str, str]:
+    """Until the page is complete and painted."""
     from playwright.sync_api import sync_playwright
 
-    birds = mining.mine(data / "cub12", scratch / "few")
-    repeat_categories(birds, absolute(scratch / "many"), math.ceil(CATEGORIES / len(birds.categories())))
-    overview = mining.write_report(scratch / "many", scratch / "pages")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
         def painted(action: Callable[[], object]) -> str:
             frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-            return f"{seconds(lambda: (action(), page.evaluate(frame))):.2f} s"
+            ready = "document.querySelector('main:not([aria-busy])')"
+            return f"{seconds(lambda: (action(), page.wait_for_function(ready), page.evaluate(frame))):.2f} s"
 
-        opening = painted(partial(page.goto, overview.as_uri()))
-        sorting = painted(partial(page.select_option, "#sort", "f1"))
-        searching = painted(partial(page.fill, "#search", "bunting"))
-        cards = page.locator(".cards > li").count()
-    print_table(
-        [{"Categories": f"{cards:,}", "Opening the overview": opening, "Sorting": sorting, "Searching": searching}]
-    )
+        times = {"Overview": painted(partial(page.goto, overview.as_uri()))}
+        times["Sorting"] = painted(partial(page.select_option, "#sort", "f1"))
+        times["Searching"] = painted(partial(page.fill, "#search", "104"))
+        for name, link in ("Category", ".cards a"), ("Pattern", ".rows h2 a"), ("Image", "a.tile"):
+            times[name] = painted(partial(page.goto, page.locator(link).first.evaluate("link => link.href")))
+    return times
+
+
+def measure_updating(data: Path, scratch: Path) -> None:
+    """`mine` of the birds without their last images, and two updates that add 30 each. The cache starts empty."""
+    photos = shutil.copytree(data / "cub12/images", scratch / "birds", copy_function=shutil.copyfile)
+    later = sorted(photos.glob("*/*"), key=lambda file: digest(file.name))[:60]
+    aside = [file.rename(scratch / file.name) for file in later]
+    with mock.patch.dict(os.environ, FIELDMARK_CACHE=str(scratch / "own cache")):
+        costs = {"`mine`": cpu_seconds(partial(mining.mine, photos, scratch / "living"))}
+        for name, added in ("First update", range(30)), ("Second", range(30, 60)), ("Nothing new", range(0)):
+            for number in added:
+                aside[number].rename(later[number])
+            costs[name] = cpu_seconds(partial(mining.update, scratch / "living"))
+    print_table([{f"{name}, CPU s": f"{cost:.1f}" for name, cost in costs.items()}])
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"queries": measure_queries, "browsing": measure_browsing})
+    run_parts(__doc__, {"queries": measure_queries, "browsing": measure_browsing, "updating": measure_updating})

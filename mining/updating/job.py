@@ -1,6 +1,6 @@
 """The update of one run: compare, scan, find copies, score, publish."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from mining.execution.engine import Runner
 from mining.io.digests import digest
 from mining.io.storage import Location, as_parquet, remove_folder, write_whole
 from mining.io.table_sql import query_tables
+from mining.pipeline.attributes import with_exif
 from mining.pipeline.copies import Copies
 from mining.pipeline.resuming import Checkpoints
 from mining.targets import Population, rows_by_category
@@ -134,9 +135,13 @@ class _Scan:
 
     @cached_property
     def attributes(self) -> pa.Table:
-        stated = {"stored": self.difference.stored["attributes"], "listed": self.read_images["attributes"]}
-        is_fresh = differs(self.difference.stored, self.read_images, ["image_id", "content_hash"])
-        return query_tables(_ATTRIBUTES, attributes=pa.table(stated | {"is_fresh": is_fresh}))
+        stored, images = self.difference.stored, self.read_images
+        is_fresh = differs(stored, images, ["image_id", "content_hash"])
+        is_read = is_fresh & ~self.population.is_reference
+        read = with_exif(replace(self.population.collection, images=images.filter(is_read)), self.scanner.runner)
+        listed = pc.replace_with_mask(images["attributes"], is_read, read.images["attributes"].combine_chunks())
+        columns = {"stored": stored["attributes"], "listed": listed, "is_fresh": is_fresh}
+        return query_tables(_ATTRIBUTES, attributes=pa.table(columns))
 
     @cached_property
     def images(self) -> pa.Table:
@@ -167,8 +172,8 @@ class _Scan:
         return Changes(self.run.run_id, self.run.row["method"], self.population.collection.source)
 
     def publish(self, staging: UPath) -> Changes:
-        run, independent = self.run, independent_rows(self.population, self.families, self.is_readable)
-        rescored = rescore(run, self.scanner, self.hits, self.evidence, independent, staging / "scores")
+        run = self.run
+        rescored = rescore(run, self.scanner, self.hits, self.evidence, staging / "scores")
         files = {name: as_parquet(table) for name, table in self._tables(rescored).items()}
         for name, data in files.items():
             write_whole(staging / "scan" / name, data)

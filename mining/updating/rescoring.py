@@ -33,10 +33,8 @@ class Rescored:
     too_few: dict[str, str]  # the targets with too few held-out images to confirm anything, and the counts
 
 
-def rescore(
-    run: StoredRun, scanner: Scanner, hits: pa.Table, held_out: HeldOut, independent: np.ndarray, scratch: UPath
-) -> Rescored:
-    """`hits` has every occurrence in the population. `independent` masks one readable image of each family."""
+def rescore(run: StoredRun, scanner: Scanner, hits: pa.Table, held_out: HeldOut, scratch: UPath) -> Rescored:
+    """`hits` has every occurrence in the population."""
     detectors, population = scanner.detectors, scanner.difference.population
     model, files = detectors.model, []
     for start in range(0, len(population), _IMAGES_A_FILE):
@@ -46,7 +44,7 @@ def rescore(
         write_table(files[-1].path, hits.filter((pc.field("row") >= start) & (pc.field("row") < files[-1].stop)))
     fitted = Fitted(model, [{} for _ in model.targets], detectors.targets, {})
     owners = [detectors.targets[owner].name for owner in detectors.owners[len(model) :]]
-    p_values = _mark_p_values(detectors, hits, independent, run.settings.audit.fewest_images)
+    p_values = _mark_p_values(detectors, hits, held_out.distinct, run.settings.audit.fewest_images)
     audited = Findings(detectors.checks, owners, [{"details": {}} for _ in owners], p_values)
     scored = score(run.run_id, run.row["method"], fitted, audited, population, files, held_out, scratch, scanner.runner)
 

@@ -274,7 +274,7 @@ def test_the_report_opens_with_every_finding_and_all_its_files(build, tmp_path):
     assert "<owl-1>" in page.text
     assert page.text.count("Too few, or too evenly spread") == 1
     for tag in page.select("[href], [src]"):
-        target = tag.get("href") or tag["src"]
+        target = (tag.get("href") or tag["src"]).partition("?")[0]
         assert target.startswith("data:") or (page.find(id=target[1:]) or (index.parent / target).is_file())
 
 

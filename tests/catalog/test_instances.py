@@ -52,15 +52,6 @@ def test_a_sheet_and_an_overlay_draw_every_box(catalog, shelf, tmp_path):
     assert outlines(Image.open(tmp_path / "drawn.png").crop((0, 120, 1024, 341))) == len(MANY)
 
 
-def test_the_report_draws_every_box(catalog, tmp_path):
-    report = mining.write_report(catalog, tmp_path / "report").parent
-    assert len(read_page(report / f"images/{digest(digest('cat/0.jpg'))}.html").select(".photo .box")) == len(MANY)
-    page = read_page(report / f"patterns/{digest('cat-1')}.html")
-    assert len(page.select(".tile .box")) == len(MANY)
-    assert page.select("details td")[-1].text == str(len(MANY))
-    assert len(read_page(report / "index.html").select(".checks .unchecked")) == 6
-
-
 def test_the_report_counts_copies_once_and_gives_the_notes(shelf, tmp_path):
     pairs = [("cat/0.jpg", "cat/1.jpg", "fit"), ("dog/0.jpg", "dog/1.jpg", "held_out")]
     rows = [

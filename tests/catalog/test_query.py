@@ -20,7 +20,6 @@ from pycocotools import mask
 import mining
 from mining import Catalog, InputError
 from mining.catalog.spreadsheet import write_csv
-from mining.io.digests import digest
 
 
 def test_tables_are_plain_parquet(mined):
@@ -169,10 +168,6 @@ def test_links_join_the_methods_that_box_the_same_place(mined, aquarium, tmp_pat
     assert ("patternnet", "vigmm-parm") in {
         (patterns[one]["method"], patterns[other]["method"]) for one, other in expected
     }
-
-    one, other = next(pair for pair in sorted(expected) if all(patterns[key]["confirmed"] for key in pair))
-    page = mining.write_report(catalog, tmp_path / "report").parent / f"patterns/{digest(one)}.html"
-    assert f"patterns/{digest(other)}.html" in page.read_text(encoding="utf-8")
 
 
 def test_columns_of_one_name_are_both_in_the_json(mined, fieldmark):

@@ -78,8 +78,6 @@ def test_the_newest_name_and_the_newest_verdict_win_separately(shelf, one_run, f
     assert opinions(shelf.open()) == {"cat-1": ("<b>ear", "noise"), "dog-1": (None, None)}
     assert len(shelf.open().query("FROM reviews")) == 4
     assert "<b>ear" in fieldmark("patterns", shelf.location)
-    pages = mining.write_report(shelf.location, shelf.home / "report").parent.glob("patterns/*")
-    assert sum("&lt;b&gt;ear of cat" in page.read_text() for page in pages) == 1
     with pytest.raises(InputError, match="Unknown verdict 'good'"):
         add_reviews(one_run.location, [{"pattern_id": "cat-1", "verdict": "good"}])
 

@@ -141,5 +141,5 @@ def test_it_merges_with_a_new_one_and_gives_a_report(stored, mined, tmp_path):
     merged = mining.merge([old, mined()], tmp_path / "merged")
     assert len(merged.patterns()) == len(old.patterns()) + len(mined().patterns())
     report = mining.write_report(old, tmp_path / "report", images=stored / "images").parent
-    assert len(list(report.glob("patterns/*.html"))) == len(old.patterns())
+    assert all(key in (report / "data/index.js").read_text() for key in old.patterns()["pattern_id"].to_pylist())
     assert list(report.glob("images/*.jpg"))

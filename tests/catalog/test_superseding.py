@@ -43,7 +43,7 @@ def test_a_second_category_column_hides_nothing(shelf, one_run):
     assert catalog.categories() == ["cat", "day", "dog", "night"]
     coco = json.loads(mining.export(catalog, "coco", shelf.home / "boxes.json").read_text())
     assert {box["pattern_id"] for box in coco["annotations"]} == listed(catalog)
-    assert mining.write_report(catalog, shelf.home / "report").read_text().count('data-images="3"') == 2
+    assert mining.write_report(catalog, shelf.home / "report").read_text().count(" of 3 images</strong>") == 2
 
 
 def test_columns_are_told_apart_by_their_labels_and_not_by_their_names(shelf, one_run):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from scipy import sparse, stats
 from typer.testing import CliRunner
 
@@ -78,7 +78,8 @@ def updated(original, tmp_path_factory):
     desk.fresh = [draw(photos, "blue", number, spot=False) for number in range(100, 120)]
     desk.fresh += [draw(photos, "red", number, logo=number < 103) for number in range(100, 106)]
     desk.fresh += [draw(photos, "green", 100, logo=True), draw(photos, "green", 101, grey=True)]
-    ImageOps.mirror(Image.open(photos / fit[0])).save(photos / "blue/mirrored.jpg", quality=80)
+    (camera := Image.Exif())[ExifTags.Base.Model] = "Brownie"
+    ImageOps.mirror(Image.open(photos / fit[0])).save(photos / "blue/mirrored.jpg", quality=80, exif=camera)
     (photos / fit[1]).rename(photos / "blue/renamed.jpg")
     (photos / "blue/broken.jpg").write_text("no picture")
     (photos / draw(photos, "red", 200)).replace(photos / held_out[0])
@@ -98,6 +99,7 @@ def test_it_says_what_changed_and_keeps_every_id(updated):
     assert paths(catalog, "true") == read_collection(updated.photos).images["path"].to_pylist()
     assert set(paths(catalog, "counted")) & set(changes.added) == set(updated.fresh)
     assert "mirror" in catalog.query("SELECT difference FROM copies")[0][0].as_py()
+    assert paths(catalog, "attributes LIKE '%Brownie%'") == copies[:1]
     kept = "SELECT pattern_id, rank, kind, role, threshold, details FROM patterns"
     assert catalog.query(kept) == updated.old.query(kept)
 
@@ -223,6 +225,13 @@ def test_a_table_can_relabel_split_again_and_lose_a_category(original, tiny, tmp
     (tmp_path / "labels.csv").unlink()
     with pytest.raises(InputError, match=r"is gone.*--images"):
         mining.update(old)
+
+
+def test_a_run_with_a_question_is_refused_by_name(tmp_path, original, tiny):
+    config = {"audit": {"overlays": False, "styles": False}}
+    asked = mining.mine(original[1], tmp_path, where="path < 'red'", category="blue", config=config, **tiny)
+    with pytest.raises(InputError, match="mined with --where"):
+        mining.update(asked)
 
 
 @pytest.mark.slow

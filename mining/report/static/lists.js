@@ -4,14 +4,16 @@
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 const wordsOf = (text) => folded(text).replace(/['’]s\b/g, "").match(/\p{L}+|\p{N}+/gu) ?? [];
 
-// Letters match whatever the spaces and punctuation, and with or without a last "s". Digits match a number's start.
+// A word matches whatever the spaces and punctuation, and with or without a last "s".
+// A number, or a letter or two, would be found nearly anywhere, and so must start a word.
 function matches(query, text) {
   const words = wordsOf(text);
   const letters = folded(text).replace(/[^\p{L}\p{N}]/gu, "");
   const asked = wordsOf(query);
   if (!asked.length) return folded(text).includes(folded(query).trim());
-  const hasNumber = (typed) => words.some((word) => [word, word.replace(/^0+/, "")].some((n) => n.startsWith(typed)));
-  return asked.every((word) => (/^\d/.test(word) ? hasNumber(word) : letters.includes(word.replace(/(...)s$/, "$1"))));
+  const starts = (typed) => words.some((word) => word.startsWith(typed) || word.replace(/^0+/, "").startsWith(typed));
+  const occurs = (typed) => letters.includes(typed.replace(/(...)s$/, "$1"));
+  return asked.every((typed) => (/^(\d+|[a-z]{1,2})$/.test(typed) ? starts(typed) : occurs(typed)));
 }
 
 // Fills `list` with the first items. Gives the line below it, which says how many more there are and shows them.

@@ -105,7 +105,8 @@ function alignedParts(category, whole) {
     return row([category.tile(whole, example), cells]);
   });
   const headings = row([whole, ...parts].map((pattern) => make("h3", {}, patternLink(pattern))));
-  return make("section", {}, heading("Aligned parts", "Each row is one image: the object, and then each part"), headings, rows);
+  const title = heading("Aligned parts", "Each row is one image: the object, and then each part");
+  return rows.length > 0 && make("section", {}, title, headings, rows);
 }
 
 async function showCategory(name) {
