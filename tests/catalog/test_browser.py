@@ -208,7 +208,7 @@ def test_back_returns_to_the_page_as_it_was(is_served, caching, visit, small, se
     page = visitor.open(category=BREWER)
 
     def back(selector):
-        page.evaluate("history.back()")
+        page.evaluate("setTimeout(() => history.back(), 50)")
         page.wait_for_function("selector => document.querySelector(selector)", arg=f"{READY} {selector}", polling=20)
 
     place = "[scrollY, [...document.querySelectorAll('.rows h2 a')].map(link => link.search)]"
@@ -243,6 +243,7 @@ def test_reviews_go_from_the_keyboard_into_the_catalog(visit, small, tmp_path):
     with page.expect_navigation():
         page.keyboard.press("]")
     page.wait_for_selector(READY)
+    page.select_option("#method", "vigmm-parm")
     page.locator("[value=shortcut][aria-pressed=true]").click()
     page.keyboard.press("k")
 

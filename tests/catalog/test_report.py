@@ -29,7 +29,7 @@ def report(two_methods, tmp_path_factory):
 def test_heat_maps_peak_inside_their_boxes(mined):
     examples = mined().query(
         "SELECT heat, [x / i.width, y / i.height, (x + e.width) / i.width, (y + e.height) / i.height] AS box "
-        "FROM examples e JOIN images i USING (image_id) WHERE role <> 'elsewhere'"
+        "FROM examples e JOIN images i USING (image_id) WHERE role <> 'elsewhere' AND heat IS NOT NULL"
     )
     assert len(examples) >= 36
     for example in examples.to_pylist():

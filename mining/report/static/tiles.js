@@ -64,7 +64,7 @@ function viewSwitch() {
   return make(
     "div.viewing",
     {},
-    make("span.scale", {}, "ordinary", scale, "strongest response"),
+    make("span.scale", {}, "ordinary", scale, "peak response"),
     make("fieldset.views", { "aria-label": "View" }, choices),
   );
 }
