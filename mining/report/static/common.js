@@ -143,8 +143,9 @@ function onKeys(actions) {
 // The state of a page lies in its entry of the history, so that Back restores it whether or not the page was cached.
 const state = { ...history.state };
 
+// Writing the history while the page is being left would keep it out of the browser's cache, so only changes are written.
 function remember(values) {
-  history.replaceState(Object.assign(state, values), "");
+  if (JSON.stringify(Object.assign(state, values)) !== JSON.stringify(history.state)) history.replaceState(state, "");
 }
 
 // What a <details> must load before it can be shown open.
@@ -164,7 +165,7 @@ async function keepPlace() {
   let pending;
   const save = () => remember({ scroll: scrollY, open: folds.flatMap((fold, at) => (fold.open ? [at] : [])) });
   const saveSoon = () => (clearTimeout(pending), (pending = setTimeout(save, 150)));
-  addEventListener("click", save, true);
+  for (const type of ["click", "keydown"]) addEventListener(type, save, true);
   for (const type of ["scroll", "toggle"]) addEventListener(type, saveSoon, true);
   addEventListener("popstate", (event) => event.state?.scroll != null && scrollTo(0, event.state.scroll));
 }
