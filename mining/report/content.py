@@ -178,7 +178,7 @@ class Content:
         self.skipped = self._query("SELECT path, status FROM images WHERE status <> 'ok' ORDER BY path")
         self.categories = self._categories()
         tiles = [tile for exhibit in self.exhibits.values() for tile in exhibit.tiles]
-        audited = pa.Table.from_pylist([tile | {"place": place} for place, tile in enumerate(tiles)], _AUDITED)
+        audited = pa.Table.from_pylist([{**tile, "place": place} for place, tile in enumerate(tiles)], _AUDITED)
         self._tables["audited"] = audited
         covers = [
             each[0].row["pattern_id"] for c in self.categories.values() for each in c.by_method().values() if each

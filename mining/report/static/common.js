@@ -77,10 +77,13 @@ function patternAt(number) {
 
 // A large report keeps its pictures in packs, each of which is loaded when one of them comes near the screen.
 const packedPictures = new IntersectionObserver(
-  (entries) => entries.filter((entry) => entry.isIntersecting).forEach(async ({ target }) => {
-    packedPictures.unobserve(target);
-    target.src = `data:image/jpeg;base64,${await loadItem("pictures", Number(target.dataset.picture))}`;
-  }),
+  (entries) =>
+    entries
+      .filter((entry) => entry.isIntersecting)
+      .forEach(async ({ target }) => {
+        packedPictures.unobserve(target);
+        target.src = `data:image/jpeg;base64,${await loadItem("pictures", Number(target.dataset.picture))}`;
+      }),
   { rootMargin: "400px" },
 );
 
@@ -126,7 +129,10 @@ function followStorage(show) {
 function download(file, rows) {
   const text = (value) => (/^(\s*[=+\-@]|[\t\r])/.test(value) ? `'${value}` : value);
   const cell = (value) => (typeof value === "string" ? `"${text(value).replaceAll('"', '""')}"` : value);
-  const csv = new Blob(rows.map((row) => `${row.map(cell).join(",")}\n`), { type: "text/csv" });
+  const csv = new Blob(
+    rows.map((row) => `${row.map(cell).join(",")}\n`),
+    { type: "text/csv" },
+  );
   make("a", { href: URL.createObjectURL(csv), download: file }).click();
 }
 

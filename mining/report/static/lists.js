@@ -2,7 +2,10 @@
 "use strict";
 
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
-const wordsOf = (text) => folded(text).replace(/['’]s\b/g, "").match(/\p{L}+|\p{N}+/gu) ?? [];
+const wordsOf = (text) =>
+  folded(text)
+    .replace(/['’]s\b/g, "")
+    .match(/\p{L}+|\p{N}+/gu) ?? [];
 
 // A word matches whatever the spaces and punctuation, and with or without a last "s".
 // A number, or a letter or two, would be found nearly anywhere, and so must start a word.
@@ -36,10 +39,20 @@ function inParts(key, list, items, render, atOnce) {
 // `choose(query, method)` gives the items to show, and `orders` labels their figures. The order "" is that of `choose`.
 function setUpFinder(list, { what, orders, methods, choose, render, atOnce = Infinity, tools = [] }) {
   const select = (id, options) =>
-    make("select", { id, autocomplete: "off" }, options.map(([value, label]) => make("option", { value }, label)));
+    make(
+      "select",
+      { id, autocomplete: "off" },
+      options.map(([value, label]) => make("option", { value }, label)),
+    );
   const label = `Search ${what}`;
   const controls = {
-    search: make("input", { type: "search", id: "search", placeholder: label, "aria-label": label, autocomplete: "off" }),
+    search: make("input", {
+      type: "search",
+      id: "search",
+      placeholder: label,
+      "aria-label": label,
+      autocomplete: "off",
+    }),
     sort: select("sort", Object.entries(orders)),
     method: select("method", [["", "All"], ...methods.map((method) => [method, method])]),
   };
@@ -51,7 +64,11 @@ function setUpFinder(list, { what, orders, methods, choose, render, atOnce = Inf
     if (key) items.sort((one, other) => (other[key] ?? 0) - (one[key] ?? 0));
     count.value = items.length < total ? `${thousands(items.length)} of ${thousands(total)}` : "";
     const nothing = `No ${what}${method && ` by ${method}`} match “${query}”.`;
-    fill(below, inParts("shown", list, items, render, atOnce), total > 0 && !items.length && make("p.empty", {}, nothing));
+    fill(
+      below,
+      inParts("shown", list, items, render, atOnce),
+      total > 0 && !items.length && make("p.empty", {}, nothing),
+    );
   }
 
   for (const [name, control] of Object.entries(controls)) {
@@ -59,7 +76,9 @@ function setUpFinder(list, { what, orders, methods, choose, render, atOnce = Inf
     control.addEventListener("input", () => (remember({ [name]: control.value, shown: null }), show()));
   }
   const methodFilter = methods.length > 1 && make("label", {}, "Method ", controls.method);
-  list.before(make("div.tools", {}, controls.search, make("label", {}, "Sort ", controls.sort), methodFilter, count, tools));
+  list.before(
+    make("div.tools", {}, controls.search, make("label", {}, "Sort ", controls.sort), methodFilter, count, tools),
+  );
   list.after(below);
   onKeys({ "/": () => controls.search.focus() });
   controls.search.addEventListener("keydown", (event) => event.key === "Enter" && list.querySelector("a")?.focus());

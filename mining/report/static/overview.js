@@ -10,7 +10,9 @@ start(() => {
     orders: { "": "Name", f1: "Best pattern", patterns: "Patterns", shortcuts: "Shortcuts", images: "Images" },
     methods: [...new Set(cards.flatMap((card) => Object.keys(card.methods)))].filter(Boolean).sort(),
     choose: (query, method) =>
-      cards.filter((card) => card.methods[method] && (!query || matches(query, card.text))).map((card) => card.methods[method]),
+      cards
+        .filter((card) => card.methods[method] && (!query || matches(query, card.text)))
+        .map((card) => card.methods[method]),
     render: (card) => document.createRange().createContextualFragment(card.html).firstElementChild, // Jinja escaped it
     atOnce: Number(list.dataset.atOnce),
   });

@@ -13,10 +13,28 @@ const patternLink = (pattern) =>
   showing(make("a", { href: address({ pattern: pattern.id }) }), (link) => fill(link, nameOf(pattern)));
 
 function table(headings, body) {
-  return make("table", {}, make("thead", {}, make("tr", {}, headings.map((text) => make("th", {}, text)))), body);
+  return make(
+    "table",
+    {},
+    make(
+      "thead",
+      {},
+      make(
+        "tr",
+        {},
+        headings.map((text) => make("th", {}, text)),
+      ),
+    ),
+    body,
+  );
 }
 
-const tableRow = (cells) => make("tr", {}, cells.map((cell) => make("td", {}, cell)));
+const tableRow = (cells) =>
+  make(
+    "tr",
+    {},
+    cells.map((cell) => make("td", {}, cell)),
+  );
 
 function tags(pattern) {
   return showing(make("span.tags"), (line) => {
@@ -87,7 +105,11 @@ function thingRow(category, pattern) {
     make(
       "div",
       {},
-      make("div.tiles", {}, examples.map((example) => category.tile(pattern, example))),
+      make(
+        "div.tiles",
+        {},
+        examples.map((example) => category.tile(pattern, example)),
+      ),
       make("div.below", {}, make("div", {}, remarks(pattern, same, near)), reviewForm([pattern, ...same])),
     ),
   );
@@ -99,8 +121,12 @@ function alignedParts(category, whole) {
   const row = (cells) => make("div.tiles.aligned", { style: `--across:${parts.length + 1}` }, cells);
   const rows = [...(whole.examples.best ?? []), ...(whole.examples.typical ?? [])].map((example) => {
     const cells = parts.map((part) => {
-      const same = Object.values(part.examples).flat().filter((each) => each.image === example.image);
-      return same.length ? category.tile(part, same.find((each) => each.heat) ?? same[0]) : make("span.quiet", {}, "not found");
+      const same = Object.values(part.examples)
+        .flat()
+        .filter((each) => each.image === example.image);
+      return same.length
+        ? category.tile(part, same.find((each) => each.heat) ?? same[0])
+        : make("span.quiet", {}, "not found");
     });
     return row([category.tile(whole, example), cells]);
   });
@@ -115,8 +141,16 @@ async function showCategory(name) {
   const [things, list] = [category.things.length, make("ul.rows")];
   const found = things < patterns.length ? `${plural(things, "distinct thing")}, from ` : "";
   const explained = patterns.length
-    ? ["A row has its three best held-out examples, then three typical ones. ", make("a", { href: "#terms" }, "How to read this"), "."]
-    : ["A report written with ", make("code", {}, "--unconfirmed"), " also has the candidates that were not confirmed."];
+    ? [
+        "A row has its three best held-out examples, then three typical ones. ",
+        make("a", { href: "#terms" }, "How to read this"),
+        ".",
+      ]
+    : [
+        "A report written with ",
+        make("code", {}, "--unconfirmed"),
+        " also has the candidates that were not confirmed.",
+      ];
   const neighbours = { "[": index.categories[category.number - 1], "]": index.categories[category.number + 1] };
   setTitle(titleOf(name), make("span", {}, titleOf(name)));
   fill(
@@ -125,7 +159,12 @@ async function showCategory(name) {
       "header",
       {},
       make("h1", {}, titleOf(name)),
-      make("p.lead", {}, `${found}${plural(patterns.length, "pattern")} in ${plural(category.size, "image")}. `, explained),
+      make(
+        "p.lead",
+        {},
+        `${found}${plural(patterns.length, "pattern")} in ${plural(category.size, "image")}. `,
+        explained,
+      ),
       category.notes.map(([method, note]) => make("p.reason", {}, `${method}: ${note}`)),
       patterns.length > 0 && keyHelp({ "j k": "rows", "[ ]": "categories" }),
     ),
@@ -134,11 +173,19 @@ async function showCategory(name) {
   );
 
   function isFound(query, pattern) {
-    const shown = [nameOf(pattern), index.runs[pattern.run], pattern.warnings, opinion(pattern, "verdict"), pattern.shortcut_reason];
+    const shown = [
+      nameOf(pattern),
+      index.runs[pattern.run],
+      pattern.warnings,
+      opinion(pattern, "verdict"),
+      pattern.shortcut_reason,
+    ];
     return matches(query, shown.flat().join(" ")) || (query.trim().length >= 6 && pattern.id.startsWith(query.trim()));
   }
   const firstFound = (thing, query, method) =>
-    thing.filter((each) => (!method || each.method === method) && isFound(query, each)).slice(0, method ? undefined : 1);
+    thing
+      .filter((each) => (!method || each.method === method) && isFound(query, each))
+      .slice(0, method ? undefined : 1);
   setUpFinder(list, {
     what: "patterns",
     orders: { "": "Rank", frequency: "Held-out estimate", precision: "Precision", locality: "Locality" },
@@ -158,18 +205,32 @@ function exampleSections(category, pattern) {
   const section = (title, remark, examples, masked) => {
     const tiles = examples.map((example) => {
       const image = category.images[example.image];
-      const name = title === "In other images" && image.categories.length ? image.categories.join(", ") : image.path.split("/").pop();
-      return category.tile(pattern, example, { masked, caption: `score ${Number(example.score.toPrecision(3))} · ${name}` });
+      const name =
+        title === "In other images" && image.categories.length
+          ? image.categories.join(", ")
+          : image.path.split("/").pop();
+      return category.tile(pattern, example, {
+        masked,
+        caption: `score ${Number(example.score.toPrecision(3))} · ${name}`,
+      });
     });
     return tiles.length > 0 && make("section", {}, heading(title, remark), make("div.tiles", {}, tiles));
   };
   const { best = [], typical = [], elsewhere = [] } = pattern.examples;
-  const more = ["The pixels that all of its filters respond to. For more: ", command(`show CATALOG ${pattern.id} --out sheet.png`)];
+  const more = [
+    "The pixels that all of its filters respond to. For more: ",
+    command(`show CATALOG ${pattern.id} --out sheet.png`),
+  ];
   return [
     section("Best examples", "The highest scores", best),
     section("Typical examples", "Drawn at random from the rest", typical),
     section("In other images", "The highest scores outside the category", elsewhere),
-    section("Gradient masks", more, best.filter((example) => example.mask), true),
+    section(
+      "Gradient masks",
+      more,
+      best.filter((example) => example.mask),
+      true,
+    ),
   ];
 }
 
@@ -178,16 +239,23 @@ function whereElse(pattern) {
   const title = heading("Where else it fires", pattern.elsewhere.length ? null : "In no other held-out image");
   const [known, body] = [new Set(index.categories), make("tbody")];
   const named = (other) => (other === null ? "No category" : known.has(other) ? categoryLink(other) : other);
-  const render = ([other, hits, images]) => tableRow([named(other), `${hits} of ${images}`, percent(hits / images), bar(hits / images)]);
+  const render = ([other, hits, images]) =>
+    tableRow([named(other), `${hits} of ${images}`, percent(hits / images), bar(hits / images)]);
   const more = inParts("elsewhere", body, pattern.elsewhere, render, ROWS_AT_ONCE.elsewhere);
   const rows = pattern.elsewhere.length > 0 && table(["Category", "Held-out images", "Rate", ""], body);
   return make("section", { id: "elsewhere" }, title, rows, more);
 }
 
 function fileList(pattern) {
-  const elsewhere = pattern.category === null ? "" : ` of ${pattern.category} and ${thousands(pattern.other_files)} elsewhere`;
+  const elsewhere =
+    pattern.category === null ? "" : ` of ${pattern.category} and ${thousands(pattern.other_files)} elsewhere`;
   const inside = make("div");
-  const fold = make("details", {}, make("summary", {}, heading("Files", thousands(pattern.own_files) + elsewhere)), inside);
+  const fold = make(
+    "details",
+    {},
+    make("summary", {}, heading("Files", thousands(pattern.own_files) + elsewhere)),
+    inside,
+  );
   fillers.set(fold, async () => {
     const [files, body] = [await loadItem("files", pattern.number), make("tbody")];
     const columns = ["path", "categories", "split", "score", "boxes", "x", "y", "width", "height"];
@@ -200,8 +268,19 @@ function fileList(pattern) {
     fill(
       inside,
       make("p", {}, make("button", { type: "button", onclick }, `Download all ${thousands(files.length)} (CSV)`)),
-      make("p.quiet", {}, "The same by command: ", command(`export CATALOG --format csv --pattern ${pattern.id} --out files.csv`)),
-      pattern.category !== null && make("p.quiet", {}, searched, command(`match CATALOG ${index.sources[pattern.run]} --pattern ${pattern.id} --csv`)),
+      make(
+        "p.quiet",
+        {},
+        "The same by command: ",
+        command(`export CATALOG --format csv --pattern ${pattern.id} --out files.csv`),
+      ),
+      pattern.category !== null &&
+        make(
+          "p.quiet",
+          {},
+          searched,
+          command(`match CATALOG ${index.sources[pattern.run]} --pattern ${pattern.id} --csv`),
+        ),
       table(["File", "Category", "Split", "Score", "Boxes"], body),
       inParts("files", body, files, render, ROWS_AT_ONCE.files),
     );
@@ -262,11 +341,13 @@ async function showImage(number, asked) {
   function draw(lit = chosen()) {
     const usual = every.checked ? found : found.filter((pattern) => pattern.isOwn).slice(0, DRAWN_AT_FIRST);
     const drawn = lit ? [...usual.filter((pattern) => pattern !== lit && every.checked), lit] : usual;
-    const groups = drawn.filter((pattern) => pattern.hasBox).map((pattern) => {
-      const boxes = boxesOn(image, pattern.boxes);
-      for (const box of boxes) box.append(make("b", {}, pattern.place));
-      return make(pattern === lit ? "div.lit" : "div", { style: pattern.hue, "data-pattern": pattern.id }, boxes);
-    });
+    const groups = drawn
+      .filter((pattern) => pattern.hasBox)
+      .map((pattern) => {
+        const boxes = boxesOn(image, pattern.boxes);
+        for (const box of boxes) box.append(make("b", {}, pattern.place));
+        return make(pattern === lit ? "div.lit" : "div", { style: pattern.hue, "data-pattern": pattern.id }, boxes);
+      });
     fill(layer, groups);
     for (const entry of legend.children) entry.classList.toggle("lit", entry.dataset.pattern === lit?.id);
   }
@@ -281,22 +362,43 @@ async function showImage(number, asked) {
       onpointerenter: (event) => event.pointerType === "mouse" && draw(pattern),
       onpointerleave: () => draw(),
     };
-    const boxes = pattern.hasBox ? `${pattern.boxes.length} ${pattern.boxes.length > 1 ? "boxes" : "box"}` : "the whole image";
+    const boxes = pattern.hasBox
+      ? `${pattern.boxes.length} ${pattern.boxes.length > 1 ? "boxes" : "box"}`
+      : "the whole image";
     return make(
       "li",
       { style: pattern.hue, "data-pattern": pattern.id, onclick, ...pointing },
       make("button", { type: "button", "aria-label": `Show ${nameOf(pattern)}${ofCategory(pattern)}` }, pattern.place),
-      make("span", {}, patternLink(pattern), ofCategory(pattern), make("br"), tags(pattern), make("small", {}, ` score ${Number(pattern.score.toPrecision(3))} · ${boxes}`)),
+      make(
+        "span",
+        {},
+        patternLink(pattern),
+        ofCategory(pattern),
+        make("br"),
+        tags(pattern),
+        make("small", {}, ` score ${Number(pattern.score.toPrecision(3))} · ${boxes}`),
+      ),
     );
   }
 
   every.addEventListener("change", () => (remember({ every: every.checked }), draw()));
-  const facts = [`${image.width} × ${image.height} pixels`, image.categories.join(", ") || "no category", plural(found.length, "pattern")];
-  setTitle(image.path, ...image.categories.filter((name) => index.categories.includes(name)).slice(0, 1).map(categoryLink));
+  const facts = [
+    `${image.width} × ${image.height} pixels`,
+    image.categories.join(", ") || "no category",
+    plural(found.length, "pattern"),
+  ];
+  setTitle(
+    image.path,
+    ...image.categories
+      .filter((name) => index.categories.includes(name))
+      .slice(0, 1)
+      .map(categoryLink),
+  );
   fill(
     main,
     make("header", {}, make("h1.path", {}, image.path), make("p.lead", {}, facts.join(" · "))),
-    found.length > 1 && make("div.tools", {}, make("label", {}, every, " Draw all boxes"), "or choose a pattern to see its own."),
+    found.length > 1 &&
+      make("div.tools", {}, make("label", {}, every, " Draw all boxes"), "or choose a pattern to see its own."),
     make(
       "div.annotated",
       {},
@@ -308,7 +410,10 @@ async function showImage(number, asked) {
 }
 
 function showNothing() {
-  fill(main, make("header", {}, make("h1", {}, "Not in this report"), make("a", { href: "index.html" }, "To the overview")));
+  fill(
+    main,
+    make("header", {}, make("h1", {}, "Not in this report"), make("a", { href: "index.html" }, "To the overview")),
+  );
 }
 
 start(() => {
@@ -316,7 +421,9 @@ start(() => {
   const pattern = index.patterns.findIndex(([id]) => id === asked.get("pattern"));
   if (asked.has("image")) {
     const number = Number(asked.get("image"));
-    return Number.isInteger(number) && number >= 0 && number < index.images ? showImage(number, asked.get("pattern")) : showNothing();
+    return Number.isInteger(number) && number >= 0 && number < index.images
+      ? showImage(number, asked.get("pattern"))
+      : showNothing();
   }
   if (asked.has("pattern")) return pattern < 0 ? showNothing() : showPattern(pattern);
   return index.categories.includes(asked.get("category")) ? showCategory(asked.get("category")) : showNothing();

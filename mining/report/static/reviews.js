@@ -15,7 +15,8 @@ const opinion = (pattern, field) => draftOf(pattern, field) ?? pattern.stored[fi
 const nameOf = (pattern) => opinion(pattern, "name") || pattern.plainName;
 
 function setOpinion(patterns, field, value) {
-  for (const { id, stored } of patterns) storage.set(`${field} ${id}`, value === stored[field] ? null : [value, stored[field]]);
+  for (const { id, stored } of patterns)
+    storage.set(`${field} ${id}`, value === stored[field] ? null : [value, stored[field]]);
   showOpinions();
 }
 
@@ -98,5 +99,12 @@ function setUpReviewKeys() {
 
 function keyHelp(keys) {
   const help = Object.entries({ ...keys, n: "name", ...VERDICT_KEYS, d: "download reviews" });
-  return make("p.quiet.keys", {}, joined(help.map(([key, action]) => [make("kbd", {}, key), ` ${action}`]), " · "));
+  return make(
+    "p.quiet.keys",
+    {},
+    joined(
+      help.map(([key, action]) => [make("kbd", {}, key), ` ${action}`]),
+      " · ",
+    ),
+  );
 }

@@ -2,7 +2,12 @@
 "use strict";
 
 // From a dark veil over what does not respond, through nearly clear, to yellow at the peak.
-const HEAT_STOPS = [[0, 12, 16, 32, 190], [0.45, 60, 30, 70, 120], [0.7, 240, 110, 40, 70], [1, 255, 215, 60, 130]];
+const HEAT_STOPS = [
+  [0, 12, 16, 32, 190],
+  [0.45, 60, 30, 70, 120],
+  [0.7, 240, 110, 40, 70],
+  [1, 255, 215, 60, 130],
+];
 const HEAT_COLOURS = Array.from({ length: 256 }, (_, level) => {
   const next = HEAT_STOPS.findIndex(([at]) => at > 0 && at >= level / 255);
   const [[start, ...low], [stop, ...high]] = HEAT_STOPS.slice(next - 1);
@@ -46,14 +51,23 @@ function tileOf(pattern, example, image, { caption, masked } = {}) {
     masked ? make("img.mask", { alt: "", src: example.mask }) : example.heat && heatMap(example),
     pattern.hasBox && boxesOn(image, [example.box, ...(example.further ?? [])]),
   );
-  const link = make("a.tile", { href: address({ image: image.number, pattern: pattern.id }), title: image.path }, frame);
+  const link = make(
+    "a.tile",
+    { href: address({ image: image.number, pattern: pattern.id }), title: image.path },
+    frame,
+  );
   return make("figure", {}, link, caption && make("figcaption", {}, caption));
 }
 
 function viewSwitch() {
   const choices = Object.entries({ crop: "Crop", box: "Box", heat: "Heat map" }).map(([value, label]) => {
     const onchange = () => storage.set("view", (document.body.dataset.view = value));
-    return make("label", {}, make("input", { type: "radio", name: "view", value, autocomplete: "off", onchange }), label);
+    return make(
+      "label",
+      {},
+      make("input", { type: "radio", name: "view", value, autocomplete: "off", onchange }),
+      label,
+    );
   });
   followStorage(() => {
     document.body.dataset.view = storage.get("view") ?? "crop";
@@ -79,7 +93,9 @@ function gridDiagram({ cells, edges }) {
     const places = cells.map((cell) => cell[axis]);
     return [Math.min(...places) - 0.6, Math.max(...places) - Math.min(...places) + 1.2];
   });
-  const lines = edges.map(([a, b]) => make("line", { x1: cells[a][1], y1: cells[a][0], x2: cells[b][1], y2: cells[b][0] }));
+  const lines = edges.map(([a, b]) =>
+    make("line", { x1: cells[a][1], y1: cells[a][0], x2: cells[b][1], y2: cells[b][0] }),
+  );
   const words = cells.map(([row, column, word]) => {
     const transform = `translate(${column} ${row}) scale(.02)`;
     const square = { x: -19, y: -19, width: 38, height: 38, rx: 6, fill: `hsl(${(word * 137) % 360} 55% 80%)` };
