@@ -8,11 +8,11 @@ _SAME_PLACE = 0.5  # IoU
 MOST_IMAGES = 0.5  # as a share of a pattern's
 
 # `_SAME_PLACE` for SQL, where the boxes are the rows `a` and `b`.
-_SHARED_AREA = """
+SHARED_AREA_SQL = """
     greatest(least(a.x + a.width, b.x + b.width) - greatest(a.x, b.x), 0)
     * greatest(least(a.y + a.height, b.y + b.height) - greatest(a.y, b.y), 0)
 """
-SAME_PLACE_SQL = f"{1 + 1 / _SAME_PLACE:g} * {_SHARED_AREA} > a.width * a.height + b.width * b.height"
+SAME_PLACE_SQL = f"{1 + 1 / _SAME_PLACE:g} * {SHARED_AREA_SQL} > a.width * a.height + b.width * b.height"
 
 
 def is_repeat(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:

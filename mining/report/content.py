@@ -14,7 +14,7 @@ from mining.catalog import Catalog
 from mining.catalog.audit import audits_of
 from mining.catalog.pictures import Row
 from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
-from mining.geometry.repeats import _SHARED_AREA, MOST_IMAGES
+from mining.geometry.repeats import MOST_IMAGES, SHARED_AREA_SQL
 from mining.report.exhibits import exhibits_of
 from mining.report.packs import JsonLists, Lists
 from mining.report.patterns import Category, Pattern, best_first, run_tags
@@ -144,7 +144,7 @@ _NESTED = f"""
         JOIN current_images USING (run_id, image_id) WHERE category IS NOT NULL AND {IS_OWN}
     )
     SELECT a.number, b.number, count(*) / any_value(a.images) AS share FROM own a JOIN own b USING (image_id, category)
-    WHERE a.method <> b.method AND {_SHARED_AREA} > greatest(least(a.area, b.area) / 2, greatest(a.area, b.area) / 8)
+    WHERE a.method <> b.method AND {SHARED_AREA_SQL} > greatest(least(a.area, b.area) / 2, greatest(a.area, b.area) / 8)
     GROUP BY a.number, b.number HAVING share > {MOST_IMAGES}
 """
 _AUDITED = pa.schema(
