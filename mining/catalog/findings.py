@@ -13,7 +13,7 @@ from mining.io.table_sql import query_tables
 # Within an image, the patterns that say most come first.
 _JOINED = """
     SELECT path, pattern_id, method, category, kind, rank, confirmed, precision, score, x, y, o.width, o.height,
-        image_id, categories AS image_categories, instance
+        image_id, categories AS image_categories, name, verdict, instance
     FROM boxes o JOIN patterns USING (pattern_id) JOIN images USING (image_id)
     ORDER BY path, image_id, confirmed DESC, f1 DESC, rank, pattern_id, instance
 """

@@ -47,7 +47,7 @@ def match(
     As in mining, unconfirmed patterns take part unless `confirmed`.
     """
     catalog = Catalog.open(catalog)
-    patterns = catalog.patterns(category, method, top, not confirmed, pattern)
+    patterns = catalog.patterns(category, method, top, not confirmed, pattern, noise=False)
     options = parse_options(SourceOptions, source_options or {}, "source")
     collection = read_collection(source, options, need_labels=False)
     findings = find_in(catalog, patterns, collection, weights, Runner(engine, progress, device))

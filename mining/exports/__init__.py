@@ -78,7 +78,7 @@ def export(
         return local_path(out)
     if drop or keep or max_drop != MAX_DROP:
         raise InputError("--drop, --keep and --max-drop go with --format keep.")
-    patterns = catalog.patterns(category, method, top, unconfirmed, pattern)
+    patterns = catalog.patterns(category, method, top, unconfirmed, pattern, noise=False)
     if not len(patterns):
         progress.note("No patterns were chosen, so the export is empty. --unconfirmed includes the candidates.")
     elif format in ("coco", "crops") and not any(map(has_box, patterns.to_pylist())):

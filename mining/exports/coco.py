@@ -75,7 +75,7 @@ def _box(row: Mapping[str, Any]) -> dict[str, Any]:
         "score": round(row["score"], 6),
         "pattern_id": row["pattern_id"],
         "instance": row["instance"],
-    }
+    } | {f"pattern_{opinion}": row[opinion] for opinion in ("name", "verdict") if row.get(opinion)}
 
 
 def _write_json(head: Mapping[str, Any], annotations: Iterable[Mapping[str, Any]], stream: IO[bytes]) -> None:

@@ -50,7 +50,8 @@ def _overlay(image: Row, boxes: list[dict]) -> Image.Image:
     picture = decode(read_image_bytes(image["root"], image["path"]), min(size)).image.resize(size)
     drawn = [list(rows) for _, rows in islice(groupby(boxes, itemgetter("pattern_id")), MOST_DRAWN)]
     labels = [
-        f"{label(row)} {row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}" for row, *_ in drawn
+        f"{label(row)} {row['name'] or row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}"
+        for row, *_ in drawn
     ]
     draw_boxes(picture, Window(0, 0, image["width"]), drawn, labels)
     return picture

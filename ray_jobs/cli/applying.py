@@ -45,7 +45,7 @@ def match(
     from ray_jobs.connect import open_engine
 
     opened = mining.Catalog.open(catalog)
-    patterns = opened.patterns(category, method, top, not confirmed, pattern or ())
+    patterns = opened.patterns(category, method, top, not confirmed, pattern or (), noise=False)
     stated = {"format": source_format, "path_column": path_column}
     collection = read_collection(source, parse_options(SourceOptions, stated, "source"), need_labels=False)
     check_one_form(as_json, as_csv)  # all before a scan that may take hours

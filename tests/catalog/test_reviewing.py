@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import mining
@@ -101,3 +103,12 @@ def test_noise_can_be_passed_over_before_the_best_are_taken(shelf):
     catalog = mining.review(shelf.location, "cat-1", verdict="noise")
     chosen = catalog.patterns(top=1), catalog.patterns(top=1, noise=False), catalog.patterns(ids="cat-1", noise=False)
     assert [table["pattern_id"].to_pylist() for table in chosen] == [["cat-1"], ["cat-2"], ["cat-1"]]
+
+
+def test_exports_leave_out_noise_and_have_the_names(shelf, one_run):
+    mining.review(one_run, "cat-1", verdict="noise")
+    catalog = mining.review(one_run, "dog-1", name="=tail")
+    [box] = json.loads(mining.export(catalog, "coco", shelf.home / "boxes.json").read_text())["annotations"]
+    assert (box["pattern_id"], box["pattern_name"]) == ("dog-1", "=tail")
+    [_, row] = mining.export(catalog, "csv", shelf.home / "boxes.csv").read_text().splitlines()
+    assert ",'=tail," in row
