@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mining.audit.looking import look
 from mining.catalog import Catalog
-from mining.catalog.findings import Findings
+from mining.catalog.findings import Findings, WholeObjects, check_object_options
 from mining.catalog.schema import IMAGES
 from mining.collection import Collection, ImageFile, SourceOptions, read_collection
 from mining.detection.finding import HITS, POOLED, Request, as_instances, audit_hits, find_hits
@@ -23,6 +23,7 @@ from mining.features.passes import files_of, image_rows, map_images
 from mining.geometry.instances import Instances
 from mining.io.names import some
 from mining.io.storage import Location
+from mining.objects.finding import ObjectChoice, find_objects
 from mining.settings import parse_options
 
 
@@ -36,6 +37,9 @@ def match(
     pattern: Sequence[str] = (),
     confirmed: bool = False,
     instances: bool = False,
+    objects: bool = False,
+    min_score: float | None = None,
+    images: Location | None = None,
     weights: Location | None = None,
     source_options: Mapping[str, str | None] | None = None,
     device: str = "auto",
@@ -44,13 +48,20 @@ def match(
 ) -> pa.Table:
     """The best box of each pattern in each image of the source, or with `instances` every box.
 
-    As in mining, unconfirmed patterns take part unless `confirmed`.
+    As in mining, unconfirmed patterns take part unless `confirmed`. With `objects`, there is a box for each whole object
+    instead. Their model is fitted on first use, from the mined images, which `images` names if they have moved.
     """
+    check_object_options(objects, min_score, bool(top or pattern or confirmed))
     catalog = Catalog.open(catalog)
     patterns = catalog.patterns(category, method, top, not confirmed, pattern, noise=False)
     options = parse_options(SourceOptions, source_options or {}, "source")
     collection = read_collection(source, options, need_labels=False)
-    findings = find_in(catalog, patterns, collection, weights, Runner(engine, progress, device))
+    runner = Runner(engine, progress, device)
+    if objects:
+        return find_objects_in(
+            catalog, collection, ObjectChoice(category, method, min_score, images, weights), runner
+        ).table()
+    findings = find_in(catalog, patterns, collection, weights, runner)
     return findings.instance_table() if instances else findings.table()
 
 
@@ -76,22 +87,38 @@ def find_in(
         hits.append(audit_hits(each._replace(pattern=rows[each.pattern]), seen).drop_columns("heat"))
         facts = seen.facts.drop_columns("fingerprint")
 
-    found, images = pa.concat_tables(hits, promote_options="permissive"), IMAGES.empty_table()
+    found = pa.concat_tables(hits, promote_options="permissive")
     ids = patterns["pattern_id"].take(found["pattern"]), collection.images["image_id"].take(found["row"])
+    if not len(patterns):
+        runner.progress.note("The catalog has no such patterns, so there was nothing to look for.")
+    return Findings(patterns, _readable(collection, facts, runner), as_instances(found, *ids), collection.category_ids)
+
+
+def find_objects_in(catalog: Catalog, collection: Collection, choice: ObjectChoice, runner: Runner) -> WholeObjects:
+    """The source's own labels, if it has any, play no part."""
+    for note in collection.notes:
+        runner.progress.note(note)
+    files = [ImageFile(collection.root, path) for path in collection.images["path"].to_pylist()]
+    runner = check_nodes([collection], runner)
+    found = find_objects(catalog, choice, files, collection.images["image_id"], None, runner)
+    images = _readable(collection, found.facts, runner)
+    return WholeObjects(WholeObjects.as_patterns(found.categories), images, found.instances, collection.category_ids)
+
+
+def _readable(collection: Collection, facts: pa.Table | None, runner: Runner) -> pa.Table:
+    """The images that could be read, with their facts and their root. The others are noted."""
+    images = IMAGES.empty_table()
     if facts is not None:
         images = pa.table(
             collection.images.columns + facts.columns, collection.images.column_names + facts.column_names
         )
-    if not len(patterns):
-        runner.progress.note("The catalog has no such patterns, so there was nothing to look for.")
     if skipped := images.filter(pc.field("status") != "ok").to_pylist():
         reasons = some(f"{image['path']} ({image['status']})" for image in skipped)
         if len(skipped) == len(images):
             raise InputError(f"No image could be read: {reasons}.")
         runner.progress.note(f"Skipped {len(skipped):,} unreadable: {reasons}")
     readable = images.filter(pc.field("status") == "ok")
-    readable = readable.append_column("root", pa.repeat(collection.root, len(readable)))
-    return Findings(patterns, readable, as_instances(found, *ids), collection.category_ids)
+    return readable.append_column("root", pa.repeat(collection.root, len(readable)))
 
 
 def _match_shard(group: Detectors, embedder: Embedder, shard: pa.Table) -> pa.Table:

@@ -21,6 +21,8 @@ from mining.features.maps import Features
 from mining.features.passes import files_of, image_rows, measure_images
 from mining.io.storage import Location
 from mining.miners.model import Model
+from mining.objects.fitting import learnable_categories, object_model
+from mining.objects.model import ObjectModel
 from mining.settings import parse_options
 from mining.targets import WHOLE_COLLECTION
 
@@ -122,6 +124,14 @@ class Context:
     def category_model(self) -> Model:
         """The patterns of `categories`, whether confirmed or not: that was decided on held-out images."""
         return self.model.subset(self.model.patterns_of([WHOLE_COLLECTION, *self.categories]))
+
+    @cached_property
+    def object_model(self) -> ObjectModel | None:
+        """That of `match --objects`, if any of `categories` has enough images for one."""
+        if set(self.categories).isdisjoint(learnable_categories(self.catalog, self.run)):
+            return None
+        pictures = Pictures(self.catalog, self.images)
+        return object_model(self.catalog, self.run, self.categories, self.embedder, pictures, self.runner)
 
     @cached_property
     def fit(self) -> Images:

@@ -13,6 +13,7 @@ from mining.evaluation.context import Context
 from mining.evaluation.frequency_rate import frequency_rate
 from mining.evaluation.joint_softmax import joint_softmax
 from mining.evaluation.localisation import corloc, keypoints
+from mining.evaluation.objects import objects
 from mining.evaluation.proposals import proposals
 from mining.evaluation.quality import pattern_quality
 from mining.evaluation.streams import streams
@@ -29,6 +30,7 @@ SECTIONS: dict[str, Section] = {
     "classification": classification,
     "frequency_rate": frequency_rate,
     "joint_softmax": joint_softmax,
+    "objects": objects,
     "proposals": proposals,
     "bag_of_grids": bag_of_grids,
     "corloc": corloc,

@@ -73,8 +73,7 @@ def _box(row: Mapping[str, Any]) -> dict[str, Any]:
         "area": round(width * height, 2),
         "iscrowd": 0,
         "score": round(row["score"], 6),
-        "pattern_id": row["pattern_id"],
-        "instance": row["instance"],
+        **{key: row[key] for key in ("pattern_id", "instance") if key in row},
     } | {f"pattern_{opinion}": row[opinion] for opinion in ("name", "verdict") if row.get(opinion)}
 
 

@@ -48,10 +48,14 @@ def _overlay(image: Row, boxes: list[dict]) -> Image.Image:
     zoom = _SIDE / max(image["width"], image["height"])
     size = max(round(image["width"] * zoom), 1), max(round(image["height"] * zoom), 1)
     picture = decode(read_image_bytes(image["root"], image["path"]), min(size)).image.resize(size)
-    drawn = [list(rows) for _, rows in islice(groupby(boxes, itemgetter("pattern_id")), MOST_DRAWN)]
-    labels = [
-        f"{label(row)} {row['name'] or row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}"
-        for row, *_ in drawn
-    ]
+    if boxes and "pattern_id" not in boxes[0]:  # whole objects
+        drawn = [[row] for row in sorted(boxes, key=itemgetter("score"), reverse=True)]
+        labels = [f"{label(row)} {row['score']:.2f}" for [row] in drawn]
+    else:
+        drawn = [list(rows) for _, rows in islice(groupby(boxes, itemgetter("pattern_id")), MOST_DRAWN)]
+        labels = [
+            f"{label(row)} {row['name'] or row['pattern_id'][:6]}{'' if row['confirmed'] else ' (unconfirmed)'}"
+            for row, *_ in drawn
+        ]
     draw_boxes(picture, Window(0, 0, image["width"]), drawn, labels)
     return picture

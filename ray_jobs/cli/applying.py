@@ -23,10 +23,13 @@ def match(
     pattern: choices.Pattern = None,
     confirmed: Annotated[bool, Option("--confirmed", help="Leave out unconfirmed patterns.")] = False,
     instances: Annotated[bool, Option("--instances", help="List every box, and not only the best.")] = False,
+    objects: choices.Objects = False,
+    min_score: choices.MinScore = None,
     draw: Annotated[str | None, Option(help="Draw the boxes into this folder, or for one image this PNG.")] = None,
     coco: Annotated[str | None, Option(help="Write the boxes to this COCO file.")] = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
+    images: choices.Images = None,
     weights: choices.Weights = None,
     device: options.Device = "auto",
     engine: options.EngineName = None,
@@ -34,7 +37,8 @@ def match(
     source_format: options.Format = None,
     path_column: options.PathColumn = None,
 ) -> None:
-    """Find a catalog's patterns in an image or a collection."""
+    """Find a catalog's patterns, or whole objects, in an image or a collection."""
+    from mining.catalog.findings import Findings, check_object_options
     from mining.catalog.sources import FOLDER, check_outside_sources
     from mining.collection import SourceOptions, read_collection
     from mining.execution.engine import Runner
@@ -44,6 +48,7 @@ def match(
     from mining.report.overlays import check_overlays, write_overlays
     from ray_jobs.connect import open_engine
 
+    check_object_options(objects, min_score, bool(top or pattern or confirmed))
     opened = mining.Catalog.open(catalog)
     patterns = opened.patterns(category, method, top, not confirmed, pattern or (), noise=False)
     stated = {"format": source_format, "path_column": path_column}
@@ -57,10 +62,16 @@ def match(
         check_overlays(draw, len(collection.images))
 
     with collector_paused():
-        from mining.detection.matching import find_in  # imports torch
+        from mining.detection.matching import find_in, find_objects_in  # imports torch
+        from mining.objects.finding import ObjectChoice
 
     with open_engine(engine, address) as chosen:
-        findings = find_in(opened, patterns, collection, weights, Runner(chosen, ConsoleProgress(), device))
+        runner = Runner(chosen, ConsoleProgress(), device)
+        if objects:
+            choice = ObjectChoice(category, method, min_score, images, weights)
+            findings: Findings = find_objects_in(opened, collection, choice, runner)
+        else:
+            findings = find_in(opened, patterns, collection, weights, runner)
     if coco:
         write_coco(findings, coco)
     if draw:
@@ -71,7 +82,8 @@ def match(
     elif coco or draw:
         print(f"{len(findings.instances):,} boxes in {len(findings.images):,} images: {coco or draw}")
     else:
-        print_table(table().select(_COLUMNS_FOR_PEOPLE))
+        rows = table()
+        print_table(rows.select([name for name in _COLUMNS_FOR_PEOPLE if name in rows.column_names]))
 
 
 def similar(
