@@ -48,7 +48,7 @@ def match(
 ) -> pa.Table:
     """The best box of each pattern in each image of the source, or with `instances` every box.
 
-    As in mining, unconfirmed patterns take part unless `confirmed`. With `objects`, there is a box for each whole object
+    As in mining, unconfirmed patterns take part unless `confirmed`. With `objects`, each whole object has a box
     instead. Their model is fitted on first use, from the mined images, which `images` names if they have moved.
     """
     check_object_options(objects, min_score, bool(top or pattern or confirmed))

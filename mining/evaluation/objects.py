@@ -56,7 +56,7 @@ def objects(context: Context) -> dict[str, Any] | None:
 
 
 def average_precision(truth: Truth, images: np.ndarray, scores: np.ndarray, boxes: np.ndarray) -> float:
-    """Of one category's detections at IoU 0.5, by COCO's rules. One that lies mostly in an ignored box does not count."""
+    """Of one category's detections at IoU 0.5, by COCO's rules. A miss mostly in an ignored box is left out."""
     free, hits = ~truth.ignored, []
     for index in np.argsort(-scores, kind="stable"):
         here = np.flatnonzero(truth.image == images[index])

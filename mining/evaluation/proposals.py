@@ -1,4 +1,4 @@
-"""Patterns as five object proposals an image, judged by the source's boxes."""
+"""Five object proposals an image, judged by the source's boxes."""
 
 from functools import partial
 from itertools import groupby
@@ -11,13 +11,15 @@ import torch
 
 from mining.evaluation import segments
 from mining.evaluation.context import Context, Images
+from mining.evaluation.objects import FOUND_AT_IOU
 from mining.features.maps import Features
 from mining.features.tokens import mean_token, unit_tokens
 from mining.geometry.boxes import iou
 from mining.miners.model import Model
+from mining.objects.model import ObjectModel
 
 PROPOSALS = 5
-_FOUND_AT_IOU = 0.5
+_FAINTEST_OBJECT = 0.02  # even such a score makes a better proposal than a segment
 _LARGEST_SIDE = 32  # segmenting takes the square of the number of cells
 _IMAGES_FOR_THE_MEAN = 128
 _BOXES_FOR_THE_BASELINE = 2000
@@ -36,9 +38,9 @@ def proposals(context: Context) -> dict[str, Any] | None:
         return None
     annotated, image = np.unique(truth.image, return_inverse=True)
     mean = mean_token(context.embedder.features(context.fit.files[:_IMAGES_FOR_THE_MEAN]).grids)
-    work = partial(_propose, context.category_model, mean)
+    work = partial(_propose, context.category_model, context.object_model, mean)
     found = context.measure("propose", work, context.held_out.subset(annotated))
-    proposed = dict(zip(("patterns", "pattern_boxes", "segments_alone"), found, strict=True))
+    proposed = dict(zip(("patterns", "segments", "pattern_boxes", "segments_alone"), found, strict=True))
     if len(known.box):
         proposed["fixed_boxes"] = np.tile(fixed_boxes(known.box[:_BOXES_FOR_THE_BASELINE]), (len(annotated), 1, 1))
     figures = {name: overlap_figures(truth._replace(image=image), boxes) for name, boxes in proposed.items()}
@@ -49,7 +51,7 @@ def overlap_figures(truth: Objects, proposed: np.ndarray) -> dict[str, float]:
     """Recall over all objects, and the mean over categories of the average best overlap, for [images, boxes, 4]."""
     best = iou(truth.box[:, None], proposed[truth.image]).max(axis=1)
     by_category = [best[truth.category == name].mean() for name in np.unique(truth.category)]
-    return {"recall": float(np.mean(best >= _FOUND_AT_IOU)), "mabo": float(np.mean(by_category))}
+    return {"recall": float(np.mean(best >= FOUND_AT_IOU)), "mabo": float(np.mean(by_category))}
 
 
 def fixed_boxes(boxes: np.ndarray) -> np.ndarray:
@@ -68,8 +70,8 @@ def _objects(boxes: pa.Table, images: Images, categories: list[str]) -> Objects:
     return Objects(image[order], own["category"].to_numpy()[order], images.as_shares(own, image)[order])
 
 
-def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndarray]:
-    """Segments ranked by the patterns; the strongest patterns' own boxes; and segments ranked without patterns."""
+def _propose(model: Model, objects: ObjectModel | None, mean: np.ndarray, features: Features) -> list[np.ndarray]:
+    """Whole objects, then segments; segments ranked by patterns; the patterns' own boxes; and segments on their own."""
     shrinking = min(_LARGEST_SIDE / features.cells**0.5, 1)
     shape = tuple(max(round(shrinking * side), 1) for side in features.shape)
     evidence = _resized(_evidence(model, features), shape).reshape(len(features), len(model), -1)
@@ -83,13 +85,25 @@ def _propose(model: Model, mean: np.ndarray, features: Features) -> list[np.ndar
     for image, image_tokens in enumerate(_resized(tokens, shape)):
         found = segments.segment(image_tokens.transpose(1, 2, 0))
         support = segments.pattern_support(found, heat[image], presence[image])
+        ranked = found.boxes, found.separation * support
         rankings = [
-            (found.boxes, found.separation * support),
+            _objects_first(objects, features.maps[image], *ranked) if objects else ranked,
+            ranked,
             (own_boxes[image], strength[image]),
             (found.boxes, found.separation),
         ]
         rows.append([segments.best_boxes(boxes, merits, PROPOSALS) for boxes, merits in rankings])
     return list(np.swapaxes(rows, 0, 1))
+
+
+def _objects_first(
+    model: ObjectModel, grid: np.ndarray, boxes: np.ndarray, merits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes and their merits: the whole objects, and below them the given ones, for the places that are left."""
+    whole = model.find(grid, _FAINTEST_OBJECT)
+    return np.vstack([whole.box, boxes]), np.append(
+        whole.score, 0.01 * _FAINTEST_OBJECT * merits / (merits.max() + 1e-12)
+    )
 
 
 def _evidence(model: Model, features: Features) -> np.ndarray:

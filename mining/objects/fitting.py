@@ -26,7 +26,7 @@ from mining.objects.model import ObjectModel, fit_group
 
 ANY_OBJECT = "object"  # the one category of a source without labels
 FEWEST_IMAGES = 3  # `fit` images of a category
-_VERSION = 1  # raise this when fitting changes, so that cached models are not used
+_VERSION = 3  # raise this when fitting changes, so that cached models are not used
 _MOST_CATEGORIES_A_GROUP = 40
 _OUTSIDE_SHARE = 0.25  # of a group's images is kept for those that have none of its categories
 _IMAGES_FOR_THE_MEAN = 64
@@ -35,7 +35,7 @@ _MOST_LOST = 0.1  # of the images
 # An image without labels is a negative only if the source says that it shows nothing.
 _FIT = f"""
     WITH readable AS (FROM all_images WHERE run_id = $run AND status = 'ok' AND split = 'fit'),
-    labelled AS (SELECT coalesce(bool_or(len(categories) > 0), false) AS has_labels FROM readable WHERE NOT is_reference),
+    labelled AS (SELECT count(*) > 0 AS has_labels FROM readable WHERE len(categories) > 0 AND NOT is_reference),
     fit AS (
         SELECT run_id, path, content_hash, is_reference, md5(path) || image_id AS lot,
             CASE WHEN is_reference THEN [] WHEN has_labels THEN categories ELSE ['{ANY_OBJECT}'] END AS categories
@@ -46,7 +46,7 @@ _CATEGORIES = f"""{_FIT}
     SELECT name FROM (SELECT unnest(categories) AS name FROM fit) GROUP BY name HAVING count(*) >= $fewest
     ORDER BY md5(name)
 """
-_EXCLUSIVE = f"{_FIT} SELECT max(len(categories)) <= 1 FROM fit"
+_EXCLUSIVE = f"{_FIT} SELECT avg((len(categories) > 1)::INT) < 0.05 FROM fit"
 _AT_RANDOM = f"{_FIT} FROM fit ORDER BY lot LIMIT $most"
 # From a group's categories in turn, so that a rare one is learnt.
 _OF_GROUPS = f"""{_FIT},
@@ -86,17 +86,17 @@ def object_model(
     most = max(run.settings.sample.reference_tokens // embedder.backbone.tokens, 2 * _MOST_CATEGORIES_A_GROUP)
     at_random = catalog.query(_AT_RANDOM, {"run": run.run_id, "most": most})
     for_mean = at_random.slice(0, _IMAGES_FOR_THE_MEAN)
-    identity = digest(_VERSION, embedder.features_key, for_mean["content_hash"].to_pylist())
+    exclusive = catalog.query(_EXCLUSIVE, {"run": run.run_id})[0][0].as_py()
+    identity = digest(_VERSION, exclusive, embedder.features_key, for_mean["content_hash"].to_pylist())
     groups = _groups(catalog, run, set(wanted), at_random, most, identity)
     fitted = {group.key: arrays for group in groups if (arrays := embedder.cache.get(group.key))}
     if missing := [group for group in groups if group.key not in fitted]:
         files = _embedded(
             pa.concat_tables([for_mean, *(group.images for group in missing)]), embedder, pictures, runner
         )
-        work = partial(_fit, embedder, [files[lot] for lot in for_mean["lot"].to_pylist() if lot in files])
+        work = partial(_fit, embedder, [files[lot] for lot in for_mean["lot"].to_pylist() if lot in files], exclusive)
         results = runner.map("fit objects", work, [_task(group, files) for group in missing], "actors", "groups")
         fitted |= {group.key: arrays for group, arrays in zip(missing, results, strict=True)}
-    exclusive = catalog.query(_EXCLUSIVE, {"run": run.run_id})[0][0].as_py()
     categories = [name for group in groups for name in group.categories]
     return ObjectModel.of(categories, [fitted[group.key] for group in groups], exclusive)
 
@@ -151,9 +151,9 @@ def _task(group: _Group, files: dict[str, ImageFile]) -> _Task:
     return _Task(group.key, [files[row["lot"]] for row in rows], labels)
 
 
-def _fit(embedder: Embedder, for_mean: Sequence[ImageFile], task: _Task) -> Arrays:
+def _fit(embedder: Embedder, for_mean: Sequence[ImageFile], exclusive: bool, task: _Task) -> Arrays:
     mean = mean_token(embedder.features(for_mean).grids)
-    arrays = fit_group(embedder.features(task.files).grids, task.labels, mean)
+    arrays = fit_group(embedder.features(task.files).grids, task.labels, mean, exclusive)
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     embedder.cache.put(task.key, arrays)
     return arrays

@@ -10,19 +10,19 @@ from mining.objects.tokens import covariance, diffused, flat, places, unit
 _CENTRE, _RIM = 1 / 6, 0.42  # how far from the image's middle the one ends and the other begins
 _BACKGROUND_LEVEL = 0.45  # of a map's peak
 _LABEL_SHARPNESS = 20
-_ROUNDS = 3
+_ROUNDS = 6
 _STEPS, _TOKENS_A_STEP, _LEARNING_RATE = 80, 2048, 0.6
 _WEIGHT_DECAY = 2e-3  # shared among the categories, as the tokens are
 
 
-def fit_classifier(grids: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+def fit_classifier(grids: Sequence[np.ndarray], labels: np.ndarray, exclusive: bool) -> np.ndarray:
     """[channels + 1, categories]: the weights, and last the bias, of each category's log odds against the background.
 
     `grids` hold unit tokens, and `labels` says which of [images, categories] are present.
     """
     classifier = _train(grids, labels, _seed_maps(grids, labels))
     for _ in range(_ROUNDS):
-        maps = [category_maps(grid, classifier[:, own]) for grid, own in zip(grids, labels, strict=True)]
+        maps = [labelled_maps(grid, classifier, own, exclusive) for grid, own in zip(grids, labels, strict=True)]
         classifier = _train(grids, labels, maps)
     return classifier
 
@@ -42,6 +42,19 @@ def category_maps(grid: np.ndarray, classifier: np.ndarray, groups: np.ndarray |
     return diffused(grid, (shares * (foreground / (1 + foreground))).reshape(*grid.shape[:2], -1))
 
 
+def labelled_maps(
+    grid: np.ndarray, classifier: np.ndarray, own: np.ndarray, exclusive: bool, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """The maps of an image's `own` categories, a mask, which compete with no others.
+
+    Where categories are `exclusive`, such as species, whatever looks like another one is the image's own: a tail does
+    not tell them apart, but belongs to the bird.
+    """
+    if exclusive and own.sum() == 1:
+        return category_maps(grid, classifier, groups).sum(axis=2, keepdims=True)
+    return category_maps(grid, classifier[:, own])
+
+
 def _seed_maps(grids: Sequence[np.ndarray], labels: np.ndarray) -> list[np.ndarray]:
     """For each image, a map of each of its categories: a linear discriminant, times the objectness.
 
@@ -49,10 +62,10 @@ def _seed_maps(grids: Sequence[np.ndarray], labels: np.ndarray) -> list[np.ndarr
     """
     tokens, objectness = list(map(flat, grids)), _objectness(grids)
     pooled = unit(np.stack([weights.ravel() @ own for own, weights in zip(tokens, objectness, strict=True)]))
-    centred = (labels - labels.mean(axis=0)).astype(np.float32)
-    effects = np.linalg.solve(centred.T @ centred + np.eye(labels.shape[1], dtype=np.float32), centred.T @ pooled)
+    present = labels.astype(np.float32)
+    effects = np.linalg.solve(present.T @ present + np.eye(labels.shape[1], dtype=np.float32), present.T @ pooled)
     directions = np.linalg.solve(covariance(tokens, 0.3), effects.T)
-    everywhere = labels.all(axis=0)  # with nothing to contrast them with, objectness alone must do
+    everywhere = labels.all(axis=0)  # with nothing to contrast them with, objectness alone does better
     return [
         np.where(everywhere[own], 1, np.maximum(diffused(grid, grid @ directions[:, own]), 0)) * weights
         for grid, own, weights in zip(grids, labels, objectness, strict=True)
@@ -60,7 +73,7 @@ def _seed_maps(grids: Sequence[np.ndarray], labels: np.ndarray) -> list[np.ndarr
 
 
 def _objectness(grids: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """[rows, columns, 1] from 0 to 1: how much a cell looks like what lies in images' centres, and not at their rims."""
+    """[rows, columns, 1] from 0 to 1: how much a cell looks like images' centres, and not like their rims."""
     contrast = sum(_centre_less_rim(grid) @ flat(grid) for grid in grids)
     direction = np.linalg.solve(covariance(list(map(flat, grids)), 1), contrast)
     maps = [diffused(grid, grid @ direction[:, None]) for grid in grids]

@@ -8,7 +8,7 @@ import numpy as np
 
 from mining.catalog.findings import MIN_SCORE
 from mining.features.maps import Arrays
-from mining.objects.maps import category_maps, fit_classifier
+from mining.objects.maps import category_maps, fit_classifier, labelled_maps
 from mining.objects.parting import Parter
 from mining.objects.regions import region_boxes, region_scores, regions
 from mining.objects.tokens import flat, unit, unit_grid
@@ -25,14 +25,14 @@ class Boxes(NamedTuple):
     box: np.ndarray  # [objects, 4], as shares of the image
 
 
-def fit_group(grids: Sequence[np.ndarray], labels: np.ndarray, mean: np.ndarray) -> Arrays:
-    """For categories that are fitted together: the "mean", their "classifier" and, if it can be had, a `Parter`'s fields.
+def fit_group(grids: Sequence[np.ndarray], labels: np.ndarray, mean: np.ndarray, exclusive: bool) -> Arrays:
+    """The "mean", the "classifier" and, if one can be had, the fields of a `Parter`, for one group of categories.
 
     `grids` are a backbone's, and `labels` says which of [images, categories] are present.
     """
     units = [unit_grid(grid, mean) for grid in grids]
-    classifier, some = fit_classifier(units, labels), units[:_IMAGES_FOR_PARTING]
-    maps = ((grid, category_maps(grid, classifier[:, own])) for grid, own in zip(some, labels, strict=False))
+    classifier, some = fit_classifier(units, labels, exclusive), units[:_IMAGES_FOR_PARTING]
+    maps = ((grid, labelled_maps(grid, classifier, own, exclusive)) for grid, own in zip(some, labels, strict=False))
     found = [(grid, cells) for grid, heats in maps for heat in np.moveaxis(heats, 2, 0) for cells in regions(heat)]
     parter = Parter.fit(some, found)
     return {"mean": mean, "classifier": classifier} | (parter._asdict() if parter else {})
@@ -45,7 +45,7 @@ class ObjectModel:
     classifier: np.ndarray  # [channels + 1, categories]
     groups: np.ndarray  # the group that each category was fitted in
     parter: Parter | None
-    exclusive: bool  # no image had two categories
+    exclusive: bool  # hardly any image had two categories
 
     @staticmethod
     def of(categories: Sequence[str], fitted: Sequence[Arrays], exclusive: bool) -> "ObjectModel":
@@ -76,8 +76,9 @@ class ObjectModel:
     def maps(self, tokens: np.ndarray, least: float, labels: Collection[str] | None = None) -> dict[int, np.ndarray]:
         """For a grid of unit tokens, the map of each of the `labels`, or else of each category that reaches `least`."""
         if labels is not None:
-            own = [number for number, name in enumerate(self.categories) if name in labels]
-            return dict(zip(own, np.moveaxis(category_maps(tokens, self.classifier[:, own]), 2, 0), strict=True))
+            own = np.array([name in labels for name in self.categories])
+            maps = labelled_maps(tokens, self.classifier, own, self.exclusive, self.groups)
+            return dict(zip(np.flatnonzero(own).tolist(), np.moveaxis(maps, 2, 0), strict=True))
         maps = category_maps(tokens, self.classifier, self.groups)
         if self.exclusive:
             maps = _without_confusion(maps)
