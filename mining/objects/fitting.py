@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mining.catalog import Catalog
 from mining.catalog.layout import StoredRun
 from mining.catalog.pictures import MOVED_HINT, Pictures
-from mining.collection import ImageFile
+from mining.collection import ImageFile, MissingRoot
 from mining.errors import InputError
 from mining.execution.batching import in_threads
 from mining.execution.engine import Runner
@@ -26,7 +26,7 @@ from mining.objects.model import ObjectModel, fit_group
 
 ANY_OBJECT = "object"  # the one category of a source without labels
 FEWEST_IMAGES = 3  # `fit` images of a category
-_VERSION = 3  # raise this when fitting changes, so that cached models are not used
+_VERSION = 4  # raise this when fitting changes, so that cached models are not used
 _MOST_CATEGORIES_A_GROUP = 40
 _OUTSIDE_SHARE = 0.25  # of a group's images is kept for those that have none of its categories
 _IMAGES_FOR_THE_MEAN = 64
@@ -70,7 +70,7 @@ class _Group(NamedTuple):
 class _Task(NamedTuple):
     key: str
     files: list[ImageFile]
-    labels: np.ndarray  # [images, categories]
+    labels: np.ndarray  # as `fit_group` takes them
 
 
 def learnable_categories(catalog: Catalog, run: StoredRun) -> list[str]:
@@ -95,7 +95,9 @@ def object_model(
             pa.concat_tables([for_mean, *(group.images for group in missing)]), embedder, pictures, runner
         )
         work = partial(_fit, embedder, [files[lot] for lot in for_mean["lot"].to_pylist() if lot in files], exclusive)
-        results = runner.map("fit objects", work, [_task(group, files) for group in missing], "actors", "groups")
+        results = runner.map(
+            "fit objects", work, [_task(group, files, exclusive) for group in missing], "actors", "groups"
+        )
         fitted |= {group.key: arrays for group, arrays in zip(missing, results, strict=True)}
     categories = [name for group in groups for name in group.categories]
     return ObjectModel.of(categories, [fitted[group.key] for group in groups], exclusive)
@@ -130,7 +132,10 @@ def _embedded(images: pa.Table, embedder: Embedder, pictures: Pictures, runner: 
     """Fill the cache, on all workers. Gives the files that are still as they were mined, by their `lot`."""
     images = images.take(np.unique(images["lot"].to_numpy(), return_index=True)[1])
     files = files_now(images, pictures)
-    [usable] = measure_images("embed", _is_unchanged, embedder, image_rows(files), runner)
+    try:
+        [usable] = measure_images("embed", _is_unchanged, embedder, image_rows(files), runner)
+    except MissingRoot as error:
+        raise InputError(f"Objects are learned from the mined images, on first use. {error} {MOVED_HINT}") from error
     if lost := images["path"].filter(~usable).to_pylist():
         message = f"{len(lost):,} of the {len(images):,} images that objects are learned from cannot be read"
         if len(lost) > _MOST_LOST * len(images):
@@ -145,10 +150,12 @@ def _is_unchanged(embedder: Embedder, rows: pa.Table) -> list[np.ndarray]:
     return [np.array([fact.content_hash == file.content_hash for file, fact in zip(files, facts, strict=True)])]
 
 
-def _task(group: _Group, files: dict[str, ImageFile]) -> _Task:
+def _task(group: _Group, files: dict[str, ImageFile], exclusive: bool) -> _Task:
+    """An object of another group is background, unless categories are exclusive: then they may share most parts."""
     rows = [row for row in group.images.select(["lot", "categories"]).to_pylist() if row["lot"] in files]
     labels = np.array([[name in row["categories"] for name in group.categories] for row in rows])
-    return _Task(group.key, [files[row["lot"]] for row in rows], labels)
+    others = np.array([exclusive and len(row["categories"]) > 0 for row in rows]) & ~labels.any(axis=1)
+    return _Task(group.key, [files[row["lot"]] for row in rows], np.column_stack([labels, others]))
 
 
 def _fit(embedder: Embedder, for_mean: Sequence[ImageFile], exclusive: bool, task: _Task) -> Arrays:

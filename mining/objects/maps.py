@@ -13,46 +13,60 @@ _LABEL_SHARPNESS = 20
 _ROUNDS = 6
 _STEPS, _TOKENS_A_STEP, _LEARNING_RATE = 80, 2048, 0.6
 _WEIGHT_DECAY = 2e-3  # shared among the categories, as the tokens are
+_DROPOUT = 0.5
 
 
 def fit_classifier(grids: Sequence[np.ndarray], labels: np.ndarray, exclusive: bool) -> np.ndarray:
-    """[channels + 1, categories]: the weights, and last the bias, of each category's log odds against the background.
+    """[channels + 1, categories + 1]: the weights, and last the bias, of the log odds against the background.
 
-    `grids` hold unit tokens, and `labels` says which of [images, categories] are present.
+    `grids` hold unit tokens, and `labels` says which of [images, categories + 1] are present. The last column stands
+    for objects of other groups' categories.
     """
-    classifier = _train(grids, labels, _seed_maps(grids, labels))
+    maps = _seed_maps(grids, labels)
     for _ in range(_ROUNDS):
-        maps = [labelled_maps(grid, classifier, own, exclusive) for grid, own in zip(grids, labels, strict=True)]
-        classifier = _train(grids, labels, maps)
-    return classifier
+        classifier = _train(grids, labels, maps, _WEIGHT_DECAY, dropout=0)
+        maps = [_own_maps(grid, classifier, own, exclusive) for grid, own in zip(grids, labels, strict=True)]
+    # Decay keeps self-training from drifting, but leaves rare categories faint. Dropout does not.
+    return _train(grids, labels, maps, 0, _DROPOUT)
 
 
-def category_maps(grid: np.ndarray, classifier: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """[rows, columns, categories]: the probability of each. The rest is the background's.
+def category_maps(grid: np.ndarray, classifiers: Sequence[np.ndarray]) -> np.ndarray:
+    """[rows, columns, categories]: the probability of each category of each group's classifier.
 
-    `groups` numbers, in rising order, the categories that were fitted together. A cell is as likely to be an object
-    as its likeliest group says: summed over thousands of categories, faint odds would leave no background.
+    Together they have at most what the likeliest group gives to objects: summed over thousands of categories, faint
+    probabilities would leave no background.
     """
-    if not classifier.shape[1]:
-        return np.zeros((*grid.shape[:2], 0), np.float32)
-    odds = np.exp(np.clip(flat(grid) @ classifier[:-1] + classifier[-1], -40, 40))
-    starts = [0] if groups is None else np.flatnonzero(np.diff(groups, prepend=-1))
-    foreground = np.add.reduceat(odds, starts, axis=1).max(axis=1, keepdims=True)
-    shares = odds / odds.sum(axis=1, keepdims=True)
-    return diffused(grid, (shares * (foreground / (1 + foreground))).reshape(*grid.shape[:2], -1))
+    groups = [_probabilities(_odds(grid, classifier)) for classifier in classifiers]
+    foreground = np.max([each.sum(axis=2, keepdims=True) for each in groups], axis=0)
+    maps = np.concatenate([each[..., :-1] for each in groups], axis=2)
+    return diffused(grid, maps * np.minimum(foreground / maps.sum(axis=2, keepdims=True), 1))
 
 
-def labelled_maps(
-    grid: np.ndarray, classifier: np.ndarray, own: np.ndarray, exclusive: bool, groups: np.ndarray | None = None
-) -> np.ndarray:
-    """The maps of an image's `own` categories, a mask, which compete with no others.
+def labelled_maps(grid: np.ndarray, classifiers: Sequence[np.ndarray], own: np.ndarray, exclusive: bool) -> np.ndarray:
+    """As `category_maps`, for an image's `own` categories, a mask, which compete with no others."""
+    masks = np.split(own, np.cumsum([classifier.shape[1] - 1 for classifier in classifiers])[:-1])
+    groups = [(classifier, np.append(mask, False)) for classifier, mask in zip(classifiers, masks, strict=True)]
+    groups = [group for group in groups if group[1].any()] or groups[:1]
+    return _own_maps(grid, *map(np.hstack, zip(*groups, strict=True)), exclusive)  # type: ignore[call-arg]
 
-    Where categories are `exclusive`, such as species, whatever looks like another one is the image's own: a tail does
-    not tell them apart, but belongs to the bird.
+
+def _own_maps(grid: np.ndarray, classifier: np.ndarray, own: np.ndarray, exclusive: bool) -> np.ndarray:
+    """Where categories are `exclusive`, such as species, whatever looks like another one is the image's own.
+
+    A tail does not tell them apart, but belongs to the bird.
     """
-    if exclusive and own.sum() == 1:
-        return category_maps(grid, classifier, groups).sum(axis=2, keepdims=True)
-    return category_maps(grid, classifier[:, own])
+    odds = _odds(grid, classifier)
+    return diffused(
+        grid, _probabilities(odds.sum(2, keepdims=True) if exclusive and own.sum() == 1 else odds[..., own])
+    )
+
+
+def _odds(grid: np.ndarray, classifier: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(flat(grid) @ classifier[:-1] + classifier[-1], -30, 30)).reshape(*grid.shape[:2], -1)
+
+
+def _probabilities(odds: np.ndarray) -> np.ndarray:
+    return odds / (1 + odds.sum(axis=2, keepdims=True))
 
 
 def _seed_maps(grids: Sequence[np.ndarray], labels: np.ndarray) -> list[np.ndarray]:
@@ -90,15 +104,16 @@ def _centre_less_rim(grid: np.ndarray) -> np.ndarray:
 
 def _pseudo_labels(maps: np.ndarray, own: np.ndarray) -> np.ndarray:
     """[cells, categories + 1], the background last. Each of an image's categories is somewhere: where its map peaks."""
-    cells = maps.shape[0] * maps.shape[1]
-    heights = maps.reshape(cells, -1) / np.maximum(maps.max(axis=(0, 1)), 1e-12) if own.any() else np.zeros((cells, 0))
-    labels = np.zeros((cells, len(own) + 1), np.float32)
-    heights = np.column_stack([heights, np.full(cells, _BACKGROUND_LEVEL)])
+    heights = flat(maps) / np.maximum(maps.max(axis=(0, 1)), 1e-12)
+    heights = np.column_stack([heights, np.full(len(heights), _BACKGROUND_LEVEL)])
+    labels = np.zeros((len(heights), len(own) + 1), np.float32)
     labels[:, np.append(own, True)] = softmax(_LABEL_SHARPNESS * heights, axis=1)
     return labels
 
 
-def _train(grids: Sequence[np.ndarray], labels: np.ndarray, maps: Sequence[np.ndarray]) -> np.ndarray:
+def _train(
+    grids: Sequence[np.ndarray], labels: np.ndarray, maps: Sequence[np.ndarray], decay: float, dropout: float
+) -> np.ndarray:
     """Softmax regression on the maps' pseudo-labels, by Adam."""
     targets = np.concatenate([_pseudo_labels(each, own) for each, own in zip(maps, labels, strict=True)])
     cells = [cell for grid in grids for cell in flat(grid)]  # views: a joined copy would double the memory
@@ -107,8 +122,10 @@ def _train(grids: Sequence[np.ndarray], labels: np.ndarray, maps: Sequence[np.nd
     for step in range(1, _STEPS + 1):
         chosen = random.integers(len(cells), size=_TOKENS_A_STEP)
         tokens = np.array([cells[cell] for cell in chosen])
+        if dropout:
+            tokens *= (random.random(tokens.shape, np.float32) >= dropout) / np.float32(1 - dropout)
         errors = (softmax(tokens @ weights[:-1] + weights[-1], axis=1) - targets[chosen]) / len(chosen)
-        gradient = np.vstack([tokens.T @ errors + _WEIGHT_DECAY / labels.shape[1] * weights[:-1], errors.sum(axis=0)])
+        gradient = np.vstack([tokens.T @ errors + decay / labels.shape[1] * weights[:-1], errors.sum(axis=0)])
         momentum += 0.1 * (gradient - momentum)
         scale += 0.001 * (gradient**2 - scale)
         direction = momentum / (1 - 0.9**step) / (np.sqrt(scale / (1 - 0.999**step)) + 1e-8)

@@ -28,11 +28,13 @@ class Boxes(NamedTuple):
 def fit_group(grids: Sequence[np.ndarray], labels: np.ndarray, mean: np.ndarray, exclusive: bool) -> Arrays:
     """The "mean", the "classifier" and, if one can be had, the fields of a `Parter`, for one group of categories.
 
-    `grids` are a backbone's, and `labels` says which of [images, categories] are present.
+    `grids` are a backbone's, and `labels` says which of [images, categories + 1] are present: the last is any other.
     """
     units = [unit_grid(grid, mean) for grid in grids]
     classifier, some = fit_classifier(units, labels, exclusive), units[:_IMAGES_FOR_PARTING]
-    maps = ((grid, labelled_maps(grid, classifier, own, exclusive)) for grid, own in zip(some, labels, strict=False))
+    maps = (
+        (grid, labelled_maps(grid, [classifier], own[:-1], exclusive)) for grid, own in zip(some, labels, strict=False)
+    )
     found = [(grid, cells) for grid, heats in maps for heat in np.moveaxis(heats, 2, 0) for cells in regions(heat)]
     parter = Parter.fit(some, found)
     return {"mean": mean, "classifier": classifier} | (parter._asdict() if parter else {})
@@ -42,18 +44,16 @@ def fit_group(grids: Sequence[np.ndarray], labels: np.ndarray, mean: np.ndarray,
 class ObjectModel:
     categories: list[str]
     mean: np.ndarray  # the mean token
-    classifier: np.ndarray  # [channels + 1, categories]
-    groups: np.ndarray  # the group that each category was fitted in
+    classifiers: list[np.ndarray]  # one for each group of the categories
     parter: Parter | None
     exclusive: bool  # hardly any image had two categories
 
     @staticmethod
     def of(categories: Sequence[str], fitted: Sequence[Arrays], exclusive: bool) -> "ObjectModel":
-        """From what `fit_group` gave for each run of the categories."""
+        """From what `fit_group` gave for each group, in the order of the categories."""
         classifiers = [group["classifier"] for group in fitted]
-        groups = np.repeat(np.arange(len(fitted)), [each.shape[1] for each in classifiers])
         parter = Parter(*(fitted[0][name] for name in Parter._fields)) if "usual" in fitted[0] else None
-        return ObjectModel(list(categories), fitted[0]["mean"], np.hstack(classifiers), groups, parter, exclusive)
+        return ObjectModel(list(categories), fitted[0]["mean"], classifiers, parter, exclusive)
 
     def find(self, grid: np.ndarray, min_score: float = MIN_SCORE, labels: Collection[str] | None = None) -> Boxes:
         """The objects in a backbone's [rows, columns, channels].
@@ -77,9 +77,9 @@ class ObjectModel:
         """For a grid of unit tokens, the map of each of the `labels`, or else of each category that reaches `least`."""
         if labels is not None:
             own = np.array([name in labels for name in self.categories])
-            maps = labelled_maps(tokens, self.classifier, own, self.exclusive, self.groups)
+            maps = labelled_maps(tokens, self.classifiers, own, self.exclusive)
             return dict(zip(np.flatnonzero(own).tolist(), np.moveaxis(maps, 2, 0), strict=True))
-        maps = category_maps(tokens, self.classifier, self.groups)
+        maps = category_maps(tokens, self.classifiers)
         if self.exclusive:
             maps = _without_confusion(maps)
         return {int(number): maps[..., number] for number in np.flatnonzero(maps.max(axis=(0, 1)) >= max(least, 0.01))}

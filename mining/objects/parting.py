@@ -11,6 +11,7 @@ FEWEST_CELLS = 8  # of a region that is learned from, or cut
 _SMALLEST_SIDE, _NARROWEST_SIDE = 0.15, 2  # as a share of the region's cells, and in columns
 _FREQUENCIES = 5  # of the cosines that describe a place, along each axis
 _TEMPERATURE = 0.1
+_LEAST_SPREAD = 0.1  # of the first cue: where all objects are alike, a slight difference would count as a great one
 # A cut is made where this sum of its cues is above the threshold. docs/objects.md says where the figures come from.
 _CUE_WEIGHTS, _THRESHOLD = np.array([1.0, 3.7, 3.9]), 2.0
 
@@ -43,7 +44,9 @@ class Parter(NamedTuple):
         rightward = np.linalg.solve(covariance(weighted, 0.15), trend / sum(map(len, tokens))).astype(np.float32)
         parter = Parter(position, rightward, np.linalg.inv(covariance(tokens, 3)), np.array([0.0, 1.0]))
         first = np.concatenate([parter.cuts(*region)[1][:, 0] for region in spared])
-        return parter._replace(usual=np.array([first.mean(), first.std() + 1e-6])) if len(first) > 1 else None
+        return (
+            parter._replace(usual=np.array([first.mean(), max(first.std(), _LEAST_SPREAD)])) if len(first) > 1 else None
+        )
 
     def parts(self, grid: np.ndarray, cells: np.ndarray) -> list[np.ndarray]:
         """The cells of each object in a region, from left to right."""

@@ -26,7 +26,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def flat(grid: np.ndarray) -> np.ndarray:
     """[cells, channels]"""
-    return grid.reshape(-1, grid.shape[-1])
+    return grid.reshape(grid.shape[0] * grid.shape[1], grid.shape[2])
 
 
 def places(grid: np.ndarray) -> np.ndarray:

@@ -116,6 +116,12 @@ def test_proposals_find_the_fish_better_than_the_patterns_own_boxes(catalog):
     assert found["patterns"]["recall"] > 0.9 and found["patterns"]["mabo"] > 0.7 > found["pattern_boxes"]["mabo"]
 
 
+def test_objects_are_detected_with_their_category(catalog):
+    found = figures(catalog, "upm", "objects")
+    assert min(found["mean_average_precision"], found["mean_average_precision_with_labels"]) > 0.7
+    assert found["mean_average_precision"] == pytest.approx(np.mean(list(found["average_precision"].values())))
+
+
 def test_several_labels_an_image_give_mean_average_precision(aquarium, drawn, tmp_path_factory):
     source = write_coco(tmp_path_factory.mktemp("coco"), aquarium, drawn, with_watermarks=True)
     config = {"methods": {"patternnet": {"neurons": 6}}}
