@@ -26,7 +26,7 @@ from mining.objects.model import ObjectModel, fit_group
 
 ANY_OBJECT = "object"  # the one category of a source without labels
 FEWEST_IMAGES = 3  # `fit` images of a category
-_VERSION = 4  # raise this when fitting changes, so that cached models are not used
+_VERSION = 5  # raise this when fitting changes, so that cached models are not used
 _MOST_CATEGORIES_A_GROUP = 40
 _OUTSIDE_SHARE = 0.25  # of a group's images is kept for those that have none of its categories
 _IMAGES_FOR_THE_MEAN = 64

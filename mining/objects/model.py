@@ -36,7 +36,7 @@ def fit_group(grids: Sequence[np.ndarray], labels: np.ndarray, mean: np.ndarray,
         (grid, labelled_maps(grid, [classifier], own[:-1], exclusive)) for grid, own in zip(some, labels, strict=False)
     )
     found = [(grid, cells) for grid, heats in maps for heat in np.moveaxis(heats, 2, 0) for cells in regions(heat)]
-    parter = Parter.fit(some, found)
+    parter = Parter.fit(found)
     return {"mean": mean, "classifier": classifier} | (parter._asdict() if parter else {})
 
 

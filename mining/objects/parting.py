@@ -27,15 +27,14 @@ class Parter(NamedTuple):
     usual: np.ndarray  # the mean and standard deviation of the first cue
 
     @staticmethod
-    def fit(grids: Sequence[np.ndarray], regions: Sequence[Region]) -> "Parter | None":
+    def fit(regions: Sequence[Region]) -> "Parter | None":
         """None if the regions are too few or too small to learn from."""
         regions = [(grid, cells) for grid, cells in regions if len(cells) >= FEWEST_CELLS]
         # Regions that the covariance has seen look too ordinary, so a quarter is kept for the cue's usual range.
         learned, spared = [region for number, region in enumerate(regions) if number % 4], regions[::4]
         if len(spared) < 2:
             return None
-        gram = sum(_cosines(grid).T @ _cosines(grid) for grid in grids)
-        position = np.linalg.lstsq(gram, sum(_cosines(grid).T @ flat(grid) for grid in grids), rcond=1e-4)[0]
+        position = _position_effects(regions)
         tokens = [_variation(grid, cells, position) for grid, cells in learned]
         offsets = [_standardised(cells % grid.shape[1]) for grid, cells in learned]
         weights = [len(each) ** -0.25 for each in tokens]  # large regions are the likeliest to hold several objects
@@ -92,6 +91,15 @@ def _cosines(grid: np.ndarray) -> np.ndarray:
     """[cells, cosines]: a smooth basis of the places in an image."""
     across, down = np.cos(np.pi * places(grid).T[..., None] * np.arange(_FREQUENCIES, dtype=np.float32))
     return (across[:, :, None] * down[:, None]).reshape(len(across), -1)
+
+
+def _position_effects(regions: Sequence[Region]) -> np.ndarray:
+    """[cosines, channels], by least squares. Lying in the region is a term too, or the centre would mean "object"."""
+    gram, moments = np.zeros((2, 1, 1))
+    for grid, cells in regions:
+        terms = np.column_stack([_cosines(grid), np.isin(np.arange(len(flat(grid))), cells)])
+        gram, moments = gram + terms.T @ terms, moments + terms.T @ flat(grid)
+    return np.linalg.lstsq(gram, moments, rcond=1e-4)[0][:-1].astype(np.float32)
 
 
 def _variation(grid: np.ndarray, cells: np.ndarray, position: np.ndarray) -> np.ndarray:

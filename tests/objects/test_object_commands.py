@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import mining
 from mining.execution.engine import LocalEngine
 from mining.geometry.boxes import iou
-from mining.objects import fitting
+from mining.objects import fitting, maps
 from ray_jobs.cli import app
 
 
@@ -35,6 +35,14 @@ def small(tiles, tiny, tmp_path_factory):
     source = shutil.copytree(tiles, tmp_path_factory.mktemp("small") / "source")
     config = {"audit": {"overlays": False, "styles": False}}
     return source, mining.mine(source, tmp_path_factory.mktemp("out"), category=["0000", "0001"], config=config, **tiny)
+
+
+@pytest.fixture
+def briefly(monkeypatch, tmp_path):
+    """Short training, which is enough for tiles, and a cache that has none of it yet."""
+    monkeypatch.setattr(maps, "_ROUNDS", 1)
+    monkeypatch.setattr(maps, "_TOKENS_A_STEP", 256)
+    monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "first"))
 
 
 def corners(x, y, width, height):
@@ -68,9 +76,8 @@ def test_a_yolo_export_has_each_image_on_its_side_with_its_fish(mined, aquarium,
     assert np.mean(np.array(overlaps) > 0.5) > 0.9
 
 
-def test_only_fit_images_are_learned_from_and_only_once(small, monkeypatch, tmp_path):
+def test_only_fit_images_are_learned_from_and_only_once(small, briefly, monkeypatch):
     (source, catalog), tasks, fit = small, [], fitting._fit
-    monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path))
     monkeypatch.setattr(fitting, "_fit", lambda *given: tasks.append(given) or fit(*given))
     first, second = (mining.match(catalog, source / "0000", objects=True) for _ in range(2))
     [(_, for_mean, _, task)] = tasks
@@ -79,7 +86,7 @@ def test_only_fit_images_are_learned_from_and_only_once(small, monkeypatch, tmp_
     assert first.equals(second) and set(first["category"].to_pylist()) <= {"0000", "0001"}
 
 
-def test_groups_of_categories_travel_to_workers(small, monkeypatch, tmp_path):
+def test_groups_of_categories_travel_to_workers(small, briefly, monkeypatch, tmp_path):
     monkeypatch.setattr(fitting, "_MOST_CATEGORIES_A_GROUP", 1)
     here = mining.export(small[1], "csv", tmp_path / "here.csv", objects=True, everywhere=True)
     monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cache"))
@@ -92,9 +99,8 @@ def test_groups_of_categories_travel_to_workers(small, monkeypatch, tmp_path):
     assert np.mean([row[0][:4] == row[1] for row in best if row[0] < "0002"]) > 0.9
 
 
-def test_mined_images_that_have_moved_are_asked_for(small, monkeypatch, tmp_path):
+def test_mined_images_that_have_moved_are_asked_for(small, briefly, tmp_path):
     source, catalog = small
-    monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cache"))
     moved = source.rename(tmp_path / "elsewhere")
     try:
         with pytest.raises(mining.InputError, match="--images"):
