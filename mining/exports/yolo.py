@@ -3,6 +3,7 @@
 import io
 import os
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -34,10 +35,10 @@ def write_yolo(findings: Findings, pictures: Pictures, out: str | os.PathLike[st
     empty = boxless.filter(pa.array([_shows_none(image, names) for image in boxless.to_pylist()], pa.bool_()))
     total, missing = len(findings.images) - len(boxless) + len(empty), []
     with output_folder(out, "yolo") as folder, progress.stage("yolo", total, "images") as advance:
-        for images in findings.by_image(), ((image, []) for image in empty.to_pylist()):
-            for fault in in_threads(partial(_write_image, pictures, folder, numbers), images):
-                missing += [fault] if fault else []
-                advance(1)
+        images = chain(findings.by_image(), ((image, list[dict]()) for image in empty.to_pylist()))
+        for fault in in_threads(partial(_write_image, pictures, folder, numbers), images):
+            missing += [fault] if fault else []
+            advance(1)
         report_missing(missing, total, progress)
         # Without `path`, Ultralytics starts from this file's folder, so the data set can move.
         validation = "images/val" if (folder / "images/val").exists() else "images/train"

@@ -47,7 +47,8 @@ def labelled_maps(grid: np.ndarray, classifiers: Sequence[np.ndarray], own: np.n
     masks = np.split(own, np.cumsum([classifier.shape[1] - 1 for classifier in classifiers])[:-1])
     groups = [(classifier, np.append(mask, False)) for classifier, mask in zip(classifiers, masks, strict=True)]
     groups = [group for group in groups if group[1].any()] or groups[:1]
-    return _own_maps(grid, *map(np.hstack, zip(*groups, strict=True)), exclusive)  # type: ignore[call-arg]
+    classifier, columns = map(np.hstack, zip(*groups, strict=True))
+    return _own_maps(grid, classifier, columns, exclusive)
 
 
 def _own_maps(grid: np.ndarray, classifier: np.ndarray, own: np.ndarray, exclusive: bool) -> np.ndarray:
@@ -79,7 +80,7 @@ def _seed_maps(grids: Sequence[np.ndarray], labels: np.ndarray) -> list[np.ndarr
     present = labels.astype(np.float32)
     effects = np.linalg.solve(present.T @ present + np.eye(labels.shape[1], dtype=np.float32), present.T @ pooled)
     directions = np.linalg.solve(covariance(tokens, 0.3), effects.T)
-    everywhere = labels.all(axis=0)  # with nothing to contrast them with, objectness alone does better
+    everywhere = present.min(axis=0) > 0  # with nothing to contrast them with, objectness alone does better
     return [
         np.where(everywhere[own], 1, np.maximum(diffused(grid, grid @ directions[:, own]), 0)) * weights
         for grid, own, weights in zip(grids, labels, objectness, strict=True)
