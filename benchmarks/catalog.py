@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -162,18 +163,30 @@ def browsing_times(overview: Path) -> dict[str, str]:
     return times
 
 
-def measure_updating(data: Path, scratch: Path) -> None:
-    """`mine` of the birds without their last images, and two updates that add 30 each. The cache starts empty."""
-    photos = shutil.copytree(data / "cub12/images", scratch / "birds", copy_function=shutil.copyfile)
-    later = sorted(photos.glob("*/*"), key=lambda file: digest(file.name))[:60]
-    aside = [file.rename(scratch / file.name) for file in later]
-    with mock.patch.dict(os.environ, FIELDMARK_CACHE=str(scratch / "own cache")):
-        costs = {"`mine`": cpu_seconds(partial(mining.mine, photos, scratch / "living"))}
+def updating_costs(photos: Path, options: dict[str, Any]) -> dict[str, str]:
+    """CPU seconds of `mine` without 60 of the images, and of two updates that add 30 each. The cache starts empty."""
+    home, files = photos.parent, sorted(photos.glob("*/*"), key=lambda file: digest(file.parts[-2:]))
+    aside = [file.rename(home / str(number)) for number, file in enumerate(files[:60])]
+    with mock.patch.dict(os.environ, FIELDMARK_CACHE=str(home / "cache")):
+        costs = {"`mine`": cpu_seconds(partial(mining.mine, photos, home / "catalog", **options))}
         for name, added in ("First update", range(30)), ("Second", range(30, 60)), ("Nothing new", range(0)):
             for number in added:
-                aside[number].rename(later[number])
-            costs[name] = cpu_seconds(partial(mining.update, scratch / "living"))
-    print_table([{f"{name}, CPU s": f"{cost:.1f}" for name, cost in costs.items()}])
+                aside[number].rename(files[number])
+            costs[name] = cpu_seconds(partial(mining.update, home / "catalog"))
+    return {"Images": f"{len(files):,} {home.name}"} | {name: f"{cost:.1f}" for name, cost in costs.items()}
+
+
+def measure_updating(data: Path, scratch: Path) -> None:
+    """Four species of birds with the defaults, and drawn images with a backbone that costs next to nothing."""
+    for species in sorted((data / "cub12/images").iterdir())[:4]:
+        (folder := scratch / "birds/images" / species.name).mkdir(parents=True)
+        for file in species.iterdir():
+            shutil.copyfile(file, folder / file.name)
+    rows = [updating_costs(scratch / "birds/images", {})]
+    for count in 250, 2500:
+        draw(photos := scratch / str(count) / "drawn/images", 4, count)
+        rows.append(updating_costs(photos, TINY))
+    print_table(rows)
 
 
 if __name__ == "__main__":

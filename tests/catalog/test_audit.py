@@ -187,6 +187,12 @@ def test_verdicts_overrule_roles(build, dropped):
     assert dropped(catalog) == {"cat/4.png": "shortcut: <cat-3>"}
 
 
+def test_a_style_or_a_background_that_is_judged_a_shortcut_is_dropped(build, dropped):
+    judged = [each for each in EVERYTHING if each["role"] in ("style", "background")]
+    catalog = build(judged, reviews=[(each["pattern_id"], "shortcut") for each in judged])
+    assert dropped(catalog).keys() == {path for each in judged for path in each["paths"]}
+
+
 def test_which_copies_are_kept(build, dropped):
     chain = [("cat/0.png", "cat/1.png"), ("cat/1.png", "cat/8.png")]
     harmless, unsettled, settled = ("dog/0.png", "dog/1.png"), ("dog/2.png", "owl/2.png"), ("dog/3.png", "owl/9.png")

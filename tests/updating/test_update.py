@@ -227,6 +227,17 @@ def test_a_table_can_relabel_split_again_and_lose_a_category(original, tiny, tmp
         mining.update(old)
 
 
+def test_the_source_that_was_mined_against_is_followed_too(tiny, tmp_path):
+    for number in range(20):
+        draw(tmp_path / "own", "red", number), draw(tmp_path / "other", "blue", number)
+    config = {"audit": {"overlays": False, "styles": False}}
+    old = mining.mine(tmp_path / "own", tmp_path / "catalog", against=tmp_path / "other", config=config, **tiny)
+    new = [draw(tmp_path / "other", "blue", number) for number in (100, 101)]
+    assert mining.update(old)[0].added == new
+    before, after = (each.patterns(unconfirmed=True)["other_images"][0] for each in (old, mining.Catalog.current(old)))
+    assert after.as_py() == before.as_py() + 2
+
+
 def test_a_run_with_a_question_is_refused_by_name(tmp_path, original, tiny):
     config = {"audit": {"overlays": False, "styles": False}}
     asked = mining.mine(original[1], tmp_path, where="path < 'red'", category="blue", config=config, **tiny)

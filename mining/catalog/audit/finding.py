@@ -19,7 +19,7 @@ class Kind(StrEnum):
     MARK = "mark"
     STYLE = "style"
     BACKGROUND = "background"
-    SHORTCUT = "shortcut"  # a pattern on the subject that a person has called one
+    SHORTCUT = "shortcut"  # a pattern, other than a mark, that a person has called one
     LEAK = "copy across splits"
     CONFLICT = "copy across classes"
     SUSPECT = "doubtful label"

@@ -57,7 +57,7 @@ def findings_of(catalog: Catalog, groups: list[list[Row]], images: AuditedImages
     for group, start, stop in zip(groups, starts, starts[1:], strict=False):
         first = group[0]
         yield AuditFinding(
-            Kind.SHORTCUT if first["role"] == "subject" else Kind(first["role"]),
+            _kind_of(first),
             first["name"] or first["shortcut_reason"] or f"pattern {first['pattern_id']}",
             images,
             files[start:stop].drop_columns("number"),
@@ -67,11 +67,17 @@ def findings_of(catalog: Catalog, groups: list[list[Row]], images: AuditedImages
         )
 
 
+def _kind_of(pattern: Row) -> Kind:
+    """A style or a background that a person has called a shortcut is one, and so goes from the keep list by default."""
+    is_judged = pattern["verdict"] == "shortcut" and pattern["role"] != Kind.MARK
+    return Kind.SHORTCUT if is_judged or pattern["role"] == "subject" else Kind(pattern["role"])
+
+
 def _subject_of(pattern: Row) -> Hashable:
     """Equal for patterns that are one finding."""
     if (overlay := _details(pattern).get("overlay")) is not None and pattern["kind"] == "overlay":
         return pattern["run_id"], overlay
-    return (pattern["category"],) if pattern["role"] == Kind.BACKGROUND else pattern["pattern_id"]
+    return (pattern["category"],) if _kind_of(pattern) == Kind.BACKGROUND else pattern["pattern_id"]
 
 
 def _without_repeats(findings: Iterable[AuditFinding]) -> list[AuditFinding]:
