@@ -85,7 +85,6 @@ class AuditSettings(Options):
     least_style_share: float = Field(default=0.15, ge=0, le=1)
     style_rate_ratio: float = Field(default=3, ge=2)
     least_style_evidence: float = Field(default=6, gt=0)
-    least_cast: float = 8
 
 
 class FinetuneSettings(Options):

@@ -17,6 +17,7 @@ MEASURES = (*HUES, *_TONES, "aspect ratio", "side", "JPEG quality", "border")
 
 _SAMPLE_STEP = 3  # pixels
 _EXTREME = 0.002  # the share of the pixels that stand for white, and for black
+_NEARLY_WHITE = 0.62  # a pixel that is further from white shows a colour, and not how the camera saw white
 _EVEN, _STEP = 5, 10  # grey levels: along a border's lines, and from it to the picture
 _WIDEST_BORDER = 0.25
 _NOT_JPEG = 101
@@ -28,10 +29,18 @@ def measure(picture: Picture) -> np.ndarray:
     lowest, highest, count = channels.min(axis=0), channels.max(axis=0), int(_EXTREME * channels.shape[1]) + 1
     white, black = (channels[:, np.argsort(order, kind="stable")[:count]].mean(axis=1) for order in (-lowest, highest))
     # A yellow flower or a green field leaves the whitest and the blackest pixels neutral. A cast does not.
-    casts = _HUE_DIRECTIONS @ (white + black)
+    has_white = white.min() >= _NEARLY_WHITE * highest.max()
+    casts = _HUE_DIRECTIONS @ (has_white * white + black)
     grey = cv2.cvtColor(picture.pixels, cv2.COLOR_RGB2GRAY)
     colourful = np.sort(highest - lowest, kind="stable")[int(0.98 * len(lowest))]
-    tones = channels.mean(), white.max(), black.min(), (highest > 250).mean(), colourful, _sharpness(grey)
+    tones = (
+        channels.mean(),
+        np.sort(highest, kind="stable")[-count],
+        black.min(),
+        (highest > 250).mean(),
+        colourful,
+        _sharpness(grey),
+    )
     file = picture.width / picture.height, (picture.width * picture.height) ** 0.5, picture.quality or _NOT_JPEG
     return np.array([*casts, *tones, *file, _border(grey)], np.float32)
 

@@ -18,14 +18,19 @@ KINDS = {
     "size or shape": ("side", "aspect ratio"),
     "JPEG quality": ("JPEG quality",),
 }
-# What low values mean, and high ones. None where they say more about what is shown than about how.
-_WORDS = dict.fromkeys(HUES, (None, "a colour cast")) | {
-    "brightness": ("dark as a whole", "bright as a whole"),
-    "white level": ("dim, with no white", None),
-    "black level": (None, "washed out, with no black"),
-    "pure white": (None, "bright or overexposed"),
-    "saturation": ("greyscale or nearly so", None),
-    "sharpness": ("blurred", "sharpened or grainy"),
+# Each measure's unusual ends: what they mean, and from where those words are true. Ends that say more about what is
+# shown than about how are left out.
+_LOW = {
+    "brightness": ("dark as a whole", 80),
+    "white level": ("dim, with no white", 225),
+    "saturation": ("greyscale or nearly so", 30),
+    "sharpness": ("blurred", np.inf),
+}
+_HIGH = dict.fromkeys(HUES, ("a colour cast", 8)) | {
+    "brightness": ("bright as a whole", 150),
+    "black level": ("washed out, with no black", 20),
+    "pure white": ("bright or overexposed", 0.1),
+    "sharpness": ("sharpened or grainy", 0),
 }
 # A source has one value of these, which may lie between those of other sources.
 _OF_THE_FILE = {
@@ -52,8 +57,8 @@ class Style(NamedTuple):
             return "a border or bars around the picture"
         if self.measure in HUES:  # a neighbouring hue may part the images as well as their own does
             return f"a colour cast: {HUES[measures[:, : len(HUES)].mean(axis=0).argmax()]}"
-        if self.measure in _WORDS:
-            return _WORDS[self.measure][self.high == np.inf] or ""
+        if self.measure not in _OF_THE_FILE:
+            return (_HIGH if self.high == np.inf else _LOW)[self.measure][0]
         low, high = np.quantile(measures[:, MEASURES.index(self.measure)], [0, 1])
         if self.measure == "JPEG quality" and low > 100:
             return "not saved as JPEG"
@@ -73,13 +78,11 @@ def find_styles(own: np.ndarray, reference: np.ndarray, settings: AuditSettings)
 def _best_range(name: str, own: np.ndarray, reference: np.ndarray, settings: AuditSettings) -> tuple[float, Style]:
     """The range with the largest log-likelihood ratio among those that stand out, and that ratio."""
     inside, outside = (np.sort(side[:, MEASURES.index(name)]) for side in (own, reference))
-    cuts = _cuts(inside, outside)
+    below, above = _LOW.get(name, ("", -np.inf))[1], _HIGH.get(name, ("", np.inf))[1]
+    cuts = np.union1d(_cuts(inside, outside), [below, above])
     low, high = np.triu_indices(len(cuts), 1)
-    if name in _WORDS:
-        below, above = _WORDS[name]
-        allowed = ((low == 0) & bool(below)) | ((high == len(cuts) - 1) & bool(above))
-        if name in HUES:  # or neutral pictures would have the opposite of the reference's cast
-            allowed &= cuts[low] >= settings.least_cast
+    if name not in _OF_THE_FILE:
+        allowed = ((low == 0) & (cuts[high] <= below)) | ((high == len(cuts) - 1) & (cuts[low] >= above))
         low, high = low[allowed], high[allowed]
     hits, other_hits = (np.diff(np.searchsorted(side, cuts)[[low, high]], axis=0)[0] for side in (inside, outside))
     rate, other_rate = hits / len(inside), other_hits / len(outside)
