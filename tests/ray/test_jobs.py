@@ -1,6 +1,7 @@
 """Whole jobs on a head and two workers."""
 
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
@@ -10,7 +11,7 @@ from upath import UPath
 
 import mining
 from benchmarks.sameness import differences, unequal_columns
-from benchmarks.scale import TINY_BACKBONE
+from benchmarks.scale import TINY_BACKBONE, draw
 from mining.detection.preflight import check_nodes
 from mining.execution.engine import Runner
 from mining.execution.progress import Progress
@@ -73,6 +74,19 @@ def test_match_finds_the_same_on_both_engines_even_without_a_shared_cache(on_ray
     assert len(here) > 40
     assert unequal_columns(here, there) == []
     assert any("do not share the cache" in call.args[0] for call in told.note.call_args_list)
+
+
+def test_update_gives_the_same_on_both_engines(on_ray, in_process, tiles, tmp_path):
+    photos = shutil.copytree(tiles, tmp_path / "moved")
+    draw(tmp_path / "more", categories=1, images=44)
+    shutil.copytree(tmp_path / "more", photos, dirs_exist_ok=True)
+    (photos / "0001/0000.jpg").unlink()
+    copies = [mining.merge([in_process], tmp_path / name) for name in ("here", "there")]
+    changes = mining.update(copies[0], images=photos)
+    assert mining.update(copies[1], images=photos, engine=on_ray) == changes
+    assert (len(changes[0].added), changes[0].removed) == (4, ["0001/0000.jpg"])
+    for table in "patterns ORDER BY pattern_id", "instances ORDER BY pattern_id, image_id, instance":
+        assert unequal_columns(*(mining.Catalog.current(each).query(f"FROM {table}") for each in copies)) == []
 
 
 def test_a_node_that_comes_later_must_see_the_cache_too(on_ray, tmp_path, monkeypatch):
