@@ -27,6 +27,7 @@ def mine(
     against: Location | None = None,
     where: str | None = None,
     within: str | None = None,
+    predictions: Location | None = None,
     backbone: str | None = None,
     layer: str | None = None,
     weights: Location | None = None,
@@ -47,16 +48,15 @@ def mine(
     typed = _listed(method)
     methods = list(REGISTRY) if "all" in map(str.lower, typed) else list(dict.fromkeys(map(method_name, typed)))
     backbone_options = {"name": backbone, "layer": layer, "weights": weights, "image_size": image_size}
-    question = {"where": where, "within": within}
+    question = {"where": where, "within": within, "predictions": predictions}
     sections: dict[str, Mapping[str, Any]]
     sections = {"backbone": backbone_options, "source": source_options or {}, "question": question}
     settings = _settings(config, sections, seed)
     if finetune and settings.finetune is None:
         settings = settings.model_copy(update={"finetune": FinetuneSettings()})
-    if settings.question.within is not None and LABEL_FREE.issuperset(methods or [DEFAULT_METHOD]):
-        raise InputError(f"--within says which images are compared, and {methods[0]} compares none.")
+    _check_question(settings, methods := methods or [DEFAULT_METHOD], against)
     check_destination(absolute(out))
-    needs_labels = bool(settings.finetune or category) or not LABEL_FREE.issuperset(methods or [DEFAULT_METHOD])
+    needs_labels = bool(settings.finetune or category) or not LABEL_FREE.issuperset(methods)
     collection = read_collection(
         source, parse_options(SourceOptions, settings.source, "source"), need_labels=needs_labels
     )
@@ -65,16 +65,27 @@ def mine(
     population = ask(
         collection, settings.question, _listed(category), None if against is None else str(against), runner
     )
+    finds_groups = needs_labels and not population.members and against is None and settings.finetune is None
+    settings = settings.model_copy(update={"question": settings.question.model_copy(update={"groups": finds_groups})})
     watch.lap("list")
 
     with collector_paused():
-        from mining.pipeline.job import Job  # imports torch
+        from mining.pipeline.explaining import ErrorJob  # these import torch
+        from mining.pipeline.job import Job
 
     with runner.computing():
-        added, failures = Job(population, absolute(out), methods or [DEFAULT_METHOD], settings, runner, watch).run()
+        job = Job if settings.question.predictions is None else ErrorJob
+        added, failures = job(population, absolute(out), methods, settings, runner, watch).run()
     if failures:
         raise CategoriesFailed(failures, Catalog(out, added) if added else None)
     return Catalog(out, added)
+
+
+def _check_question(settings: Settings, methods: list[str], against: Location | None) -> None:
+    if settings.question.within is not None and LABEL_FREE.issuperset(methods):
+        raise InputError(f"--within says which images are compared, and {methods[0]} compares none.")
+    if settings.question.predictions is not None and (methods != [DEFAULT_METHOD] or against or settings.finetune):
+        raise InputError("--predictions has its own search. It does not go with --method, --against or --finetune.")
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -88,8 +99,9 @@ def _settings(
     values = parse_options(Settings, stated or {}).model_dump()
     for section, options in sections.items():
         values[section] |= {name: value for name, value in options.items() if value is not None}
-    if values["backbone"]["weights"]:
-        values["backbone"]["weights"] = str(absolute(values["backbone"]["weights"]))
+    for section, file in ("backbone", "weights"), ("question", "predictions"):
+        if values[section][file]:
+            values[section][file] = str(absolute(values[section][file]))
     values["methods"] = {method_name(name): options for name, options in values["methods"].items()}
     return parse_options(Settings, values if seed is None else values | {"seed": seed})
 

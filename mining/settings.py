@@ -123,6 +123,8 @@ class QuestionSettings(Options):
 
     where: str | None = None
     within: str | None = None
+    predictions: str | None = None
+    groups: bool = False  # set by `mine`: the source has no labels, so groups are found
 
 
 class Settings(Options):

@@ -54,7 +54,7 @@ def refusal(aquarium, tmp_path, monkeypatch):
         ("fish --config missing.toml", ["missing.toml"]),
         ("fish --config misspelt.toml", ["per_categry"]),
         ("fish --config method.toml --method grima", ["budget"]),
-        ("fish/eyespot", ["no categories", "--method upm"]),
+        ("fish/eyespot --against fish/starred", ["no categories", "--method upm"]),
     ],
 )
 def test_a_mistake_is_named(refusal, words, expected):

@@ -9,11 +9,13 @@ import numpy as np
 from mining.collection import Collection
 from mining.collection.attributes import attribute_columns
 from mining.collection.exif import EXIF_FIELDS
+from mining.collection.tables.predictions import read_predictions
 from mining.errors import InputError
 from mining.execution.engine import Runner
 from mining.pipeline.attributes import with_exif
 from mining.settings import QuestionSettings
 from mining.targets import Population, choose_population
+from mining.targets.errors import ANY_CLASS, FEWEST_ERRORS, with_errors
 from mining.targets.strata import find_strata
 from mining.targets.where import images_where
 
@@ -22,12 +24,35 @@ def ask(
     collection: Collection, question: QuestionSettings, categories: Sequence[str], against: str | None, runner: Runner
 ) -> Population:
     """The images that the question is about, with their strata. Says which are left out."""
+    listed = collection
     if question.where is not None:
-        listed = len(collection.images)
         collection = images_where(_with_columns_for(question.where, collection, runner), question.where)
-        runner.progress.note(f"{len(collection.images):,} of {listed:,} images satisfy --where.")
+        runner.progress.note(f"{len(collection.images):,} of {len(listed.images):,} images satisfy --where.")
     population = choose_population(collection, categories, against)
+    if question.predictions is not None:
+        population = _with_errors(population, question.predictions, listed, runner)
     return population if question.within is None else _stratified(population, question.within, runner)
+
+
+def _with_errors(population: Population, file: str, listed: Collection, runner: Runner) -> Population:
+    if not population.members:
+        raise InputError(f"{listed.source} has no categories, so no prediction can be called wrong.")
+    predictions = read_predictions(file, listed)
+    for note in predictions.notes:
+        runner.progress.note(note)
+    judged = replace(
+        population, collection=with_errors(population.collection, predictions.by_path, population.categories)
+    )
+    errors, rest = len(judged.members.get(ANY_CLASS, ())), len(population) - len(judged)
+    counts = f"The model is wrong on {errors:,} of {len(judged):,} images."
+    if errors < FEWEST_ERRORS:
+        raise InputError(
+            f"{counts} Even a cause of all errors needs {FEWEST_ERRORS} to show, and most need 20 or more."
+        )
+    if errors == len(judged):
+        raise InputError(f"{counts} Errors are told from successes, so give the right predictions too.")
+    runner.progress.note(counts + f" {rest:,} others lack a prediction or a category that is mined." * bool(rest))
+    return judged
 
 
 def _with_columns_for(text: str, collection: Collection, runner: Runner) -> Collection:

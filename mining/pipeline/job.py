@@ -24,6 +24,7 @@ from mining.miners.base import Miner
 from mining.pipeline.attributes import with_exif
 from mining.pipeline.auditing import Audit, Findings, audit
 from mining.pipeline.fitting import Fitted, fit
+from mining.pipeline.grouping import with_groups
 from mining.pipeline.labels import doubtful_labels
 from mining.pipeline.recording import Record
 from mining.pipeline.resuming import Checkpoints
@@ -52,9 +53,15 @@ class Job:
         if self.settings.finetune and len(self.population.members) + (self.population.other is not None) < 2:
             source = self.population.collection.source
             raise InputError(f"--finetune learns to tell categories apart, and {source} has too few.")
-        targets = {method: self._targets_of(method) for method in self._miners}
+        finds_groups = self.settings.question.groups
+        for method in self._miners:  # mistakes are refused before a model loads
+            if not finds_groups:
+                self._targets_of(method)
         with staging_folder(self.out) as staging:
             embedder = self._load_backbone(staging)
+            if finds_groups:
+                self.population = with_groups(self.population, embedder, self.settings.seed, self.runner)
+            targets = {method: self._targets_of(method) for method in self._miners}
             samples = self._sample(targets, embedder, staging)
             checkpoints = Checkpoints.in_folder(self._resume_folder, samples.embedder.features_key)
             audited = self._audit(samples)
@@ -147,7 +154,8 @@ class Job:
         families = find_families(population, copies.pairs)
         is_held_out = held_out_side(population, families, np.isin(np.arange(len(population)), samples.rows.union()))
         readable = pc.equal(scanned.facts["status"], "ok").to_numpy()
-        suspects, records = doubtful_labels(population, scanned, families) if audited else None, {}
+        has_labels = audited is not None and not self.settings.question.groups
+        suspects, records = doubtful_labels(population, scanned, families) if has_labels else None, {}
         for method, each in fitted.items():  # a run without negatives has no panel, whatever is mined beside it
             in_panel = scanned.in_panel & eligible_for_any(each.targets, len(population))
             held_out = HeldOut.of(population, families, is_held_out, in_panel, readable)

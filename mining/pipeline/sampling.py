@@ -26,7 +26,7 @@ from mining.validation.families import find_families, first_of_each, held_out_si
 FEWEST_FIT_IMAGES = 4
 
 
-class _Rows(NamedTuple):
+class SampleRows(NamedTuple):
     """The rows of each sample."""
 
     overview: np.ndarray  # spans all targets and their negatives, for what their detectors share
@@ -41,7 +41,7 @@ class _Rows(NamedTuple):
 class Samples:
     population: Population
     embedder: Embedder
-    rows: _Rows
+    rows: SampleRows
     copies: Copies  # among the images that were embedded
     held_out: np.ndarray  # a mask of all rows, with each family known so far on one side
     shares: dict[str, float]  # of each target's positives, among the fit images on its two sides
@@ -59,7 +59,7 @@ class Samples:
 
     def with_embedder(self, embedder: Embedder, runner: Runner) -> "Samples":
         """The same samples through another backbone."""
-        facts = _embed(self.population, np.array(list(self.copies.searched)), embedder, runner)
+        facts = embed_rows(self.population, np.array(list(self.copies.searched)), embedder, runner)
         return replace(self, embedder=embedder, copies=replace(self.copies, searched=facts))
 
 
@@ -67,14 +67,14 @@ def draw_samples(
     population: Population, targets: Sequence[Target], bounds: SampleSettings, embedder: Embedder, runner: Runner
 ) -> Samples:
     """Embed the candidates for the samples, find their copies, settle the split, and take one image of each family."""
-    sizes = _sample_sizes(bounds, embedder.backbone.tokens)
+    sizes = sample_sizes(bounds, embedder.backbone.tokens)
     groups = find_families(population, Copies().pairs)
     fit_rows = _choose(population, targets, ~population.listed_held_out, groups, sizes).union()
     # A family that straddles Fieldmark's own split moves to one side, so the other side must be searched as deeply.
     movable = population.listed_held_out & ~population.split_is_stated
     depths = np.ceil(sizes * HELD_OUT_SHARE / (1 - HELD_OUT_SHARE)).astype(int)
     rows = np.concatenate([fit_rows, _choose(population, targets, movable, groups, depths).union()])
-    copies = Copies().extended(population, _embed(population, rows, embedder, runner), embedder, runner)
+    copies = Copies().extended(population, embed_rows(population, rows, embedder, runner), embedder, runner)
 
     families = find_families(population, copies.pairs)
     held_out = held_out_side(population, families, fitted=np.zeros(len(population), bool))
@@ -123,11 +123,13 @@ def _embed_shard(embedder: Embedder, shard: pa.Table) -> pa.Table:
     return pa.Table.from_pylist([each._asdict() for each in facts], FACTS)
 
 
-def _embed(population: Population, rows: np.ndarray, embedder: Embedder, runner: Runner) -> Mapping[int, ImageFacts]:
+def embed_rows(
+    population: Population, rows: np.ndarray, embedder: Embedder, runner: Runner
+) -> Mapping[int, ImageFacts]:
     return dict(zip(rows.tolist(), embed_files(population.files(rows), embedder, runner), strict=True))
 
 
-def _sample_sizes(bounds: SampleSettings, tokens_an_image: int) -> np.ndarray:
+def sample_sizes(bounds: SampleSettings, tokens_an_image: int) -> np.ndarray:
     """The most images for a target's positives, and for the reference."""
     affordable = np.array([bounds.tokens_per_category, bounds.reference_tokens]) // tokens_an_image
     return np.minimum([bounds.per_category, bounds.reference], np.maximum(affordable, 2 * FEWEST_FIT_IMAGES))
@@ -135,7 +137,7 @@ def _sample_sizes(bounds: SampleSettings, tokens_an_image: int) -> np.ndarray:
 
 def _choose(
     population: Population, targets: Sequence[Target], available: np.ndarray, families: np.ndarray, sizes: np.ndarray
-) -> _Rows:
+) -> SampleRows:
     """Samples from the mask `available`, by priority. A family is taken once, or once for each set of its labels."""
     per_target, reference = sizes.tolist()
     distinct = np.zeros(len(population), bool)
@@ -148,7 +150,7 @@ def _choose(
         return first_of_each(spread, families)
 
     eligible = eligible_for_any(targets, len(population))
-    return _Rows(
+    return SampleRows(
         _balanced(population, distinct & eligible.any(), reference),
         _balanced(population, distinct & eligible, reference),
         {target.name: positives(target) for target in targets},
@@ -168,7 +170,7 @@ def _balanced(population: Population, eligible: np.ndarray, count: int) -> np.nd
     return queued[np.lexsort((population.priority[queued], turn[queued]))[:count]]
 
 
-def _why_too_small(target: Target, rows: _Rows, held_out: np.ndarray) -> str | None:
+def _why_too_small(target: Target, rows: SampleRows, held_out: np.ndarray) -> str | None:
     positives, listed = len(rows.positives[target.name]), np.count_nonzero(~held_out[target.positives])
     needed = FEWEST_FIT_IMAGES if target.is_contrast else 1
     if positives < needed and target.strata is not None:

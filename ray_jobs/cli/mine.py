@@ -29,6 +29,9 @@ def mine(
         str | None, Option(help="Only the images whose columns or EXIF fields satisfy this SQL condition.")
     ] = None,
     within: Annotated[str | None, Option(help="Compare only images that share this column's value.")] = None,
+    predictions: Annotated[
+        str | None, Option(help="A table of path and prediction. Finds what the model's errors have in common.")
+    ] = None,
     backbone: Annotated[
         str | None, Option(help=f"A timm model or torchvision/NAME.  [default: {DEFAULT_BACKBONE}]")
     ] = None,
@@ -66,6 +69,7 @@ def mine(
             against=against,
             where=where,
             within=within,
+            predictions=predictions,
             backbone=backbone,
             layer=layer,
             weights=weights,
