@@ -40,6 +40,7 @@ from mining.targets.groups import find_groups
 CAUSES = "background", "mark", "blur", "occluder", "small object"
 _CLASSES, _IMAGES, _SLICE = 6, 360, 20  # images with each cause
 _ERRORS_INSIDE, _ERRORS_OUTSIDE = 12, 8
+_ERROR_WEIGHT = 10  # in the mixture, against the embeddings
 _BEST_TEN = """
     SELECT path, x + o.width / 2 AS x, y + o.height / 2 AS y FROM occurrences o JOIN images USING (image_id)
     WHERE pattern_id = $id AND ($class IS NULL OR list_contains(categories, $class)) ORDER BY score DESC LIMIT 10
@@ -72,7 +73,7 @@ def plant(data: Path, name: str, folder: Path) -> Planted:
         donor = Image.open(photos[cause][number % _SLICE]).convert("RGB") if cause in photos else None
         layer, mask = _layer(cause, picture, donor, random)
         Image.composite(layer, picture, mask).save(path, "JPEG", qtables=Image.open(file).quantization)
-        labelled[number], masks[cause][str(path)] = (path, label), np.array(mask) > 0
+        labelled[number], masks[cause][path.name] = (path, label), np.array(mask) > 0
     return Planted(_write(folder / "labels.csv", "category", dict(labelled)), masks)
 
 
@@ -84,7 +85,7 @@ def _layer(
     side = int(np.sqrt(size.prod()) / (10 if cause == "mark" else 5))
     corner = tuple(random.integers(size - side).tolist())
     if cause == "blur":
-        return picture.filter(ImageFilter.GaussianBlur(size.max() / 150)), Image.new("L", picture.size, 255)
+        return picture.filter(ImageFilter.GaussianBlur(max(picture.size) / 150)), Image.new("L", picture.size, 255)
     if cause == "background":
         ImageDraw.Draw(mask := Image.new("L", picture.size, 255)).ellipse([*0.15 * size, *0.85 * size], 0)
         return donor.resize(picture.size), mask
@@ -131,21 +132,22 @@ class Search:
 
 
 def mixture_best_ten(pooled: np.ndarray, labels: list[str], wrong: np.ndarray, seed: int) -> np.ndarray:
-    """After Domino: 25 Gaussians on whole-image embeddings, each with chances for the label and for an error.
+    """After Domino: 25 Gaussians on whole-image embeddings, each with its own chance of an error.
 
-    Gives the ten images of the component with the clearest excess of errors whose embeddings fit it best.
+    The causes are shared by all classes, so each class's mean is taken away first. Gives the ten images whose
+    embeddings best fit the component with the clearest excess of errors.
     """
-    points, random, weight = PCA(128, random_state=0).fit_transform(pooled), np.random.default_rng(seed), 10
-    outcomes = [np.eye(len(set(labels)))[np.unique(labels, return_inverse=True)[1]], np.eye(2)[wrong.astype(int)]]
-    cells = np.unique(np.column_stack(outcomes), axis=0, return_inverse=True)[1]
-    shares = (cells[:, None] == np.arange(25) % (cells.max() + 1)) + 1e-3 * random.random((len(points), 25))
-    for _ in range(50):
+    classes, random = np.unique(labels, return_inverse=True)[1], np.random.default_rng(seed)
+    centred = pooled - np.stack([pooled[classes == each].mean(axis=0) for each in range(classes.max() + 1)])[classes]
+    points, outcome = PCA(128, random_state=0).fit_transform(centred), np.eye(2)[wrong.astype(int)]
+    shares = (wrong[:, None] == (np.arange(25) == 0)) * (1 + random.random((len(points), 25))) + 1e-3
+    for _ in range(30):
         shares /= shares.sum(axis=1, keepdims=True)
         weights = shares / (sizes := shares.sum(axis=0) + 1e-9)
         means = weights.T @ points
-        variances = weights.T @ points**2 - means**2 + 0.1 * points.var(axis=0)
-        fits = np.log(sizes) - 0.5 * (((points[:, None] - means) ** 2 / variances) + np.log(variances)).sum(axis=2)
-        shares = special.softmax(fits + weight * sum(o @ np.log(weights.T @ o + 1e-6).T for o in outcomes), axis=1)
+        variances = weights.T @ points**2 - means**2 + points.var(axis=0)
+        fits = np.log(sizes) - 0.5 * ((points[:, None] - means) ** 2 / variances + np.log(variances)).sum(axis=2)
+        shares = special.softmax(fits + _ERROR_WEIGHT * outcome @ np.log(weights.T @ outcome + 1e-6).T, axis=1)
     best = stats.binom.logsf(np.round(wrong @ shares) - 1, np.round(shares.sum(axis=0)), wrong.mean()).argmin()
     return np.argsort(-special.log_softmax(fits, axis=1)[:, best], kind="stable")[:10]
 
@@ -192,7 +194,9 @@ def probe(data: Path, scratch: Path, _arguments: argparse.Namespace) -> Rows:
     source = read_collection(data / "actions")
     paths, labels, splits = (np.array(source.images[name].to_pylist()) for name in ("path", "categories", "split"))
     pooled, is_test = _pooled(source), splits == "held_out"
-    predicted = LogisticRegression(C=100, max_iter=1000).fit(pooled[~is_test], labels[~is_test, 0]).predict(pooled[is_test])
+    predicted = (
+        LogisticRegression(C=100, max_iter=1000).fit(pooled[~is_test], labels[~is_test, 0]).predict(pooled[is_test])
+    )
     table = _write(scratch / "probe.csv", "prediction", dict(zip(paths[is_test], predicted, strict=True)))
     catalog = mining.mine(data / "actions", scratch / "probe", predictions=table)
     errors = f"{np.count_nonzero(predicted != labels[is_test, 0])} of {is_test.sum()}"

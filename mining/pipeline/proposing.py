@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from upath import UPath
 
 from mining.audit.checks import Check
@@ -20,20 +19,18 @@ from mining.catalog.models import load_model
 from mining.catalog.superseding import question
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
-from mining.features.onednn import dots
 from mining.features.passes import files_of, image_rows, measure_images
-from mining.features.tokens import spherical_kmeans, tokens_to_cluster, whitened_tokens
+from mining.features.tokens import stacked_tokens, whitened_tokens
 from mining.io.outputs import CATALOG_MARKER
 from mining.miners.base import Arrays, Miner, Sample, concatenate, pattern_count
 from mining.miners.model import Model
 from mining.pipeline.auditing import Audit
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
 from mining.pipeline.sampling import Samples
+from mining.pipeline.vocabulary import visual_words
 from mining.settings import DEFAULT_METHOD, Settings
 from mining.targets.errors import ANY_CLASS
 
-# How many words are found in each round, and among what share of the tokens: those least like any word so far.
-_ROUNDS = (32, 1), (224, 1), (256, 0.2)
 _MOST_KNOWN = 512
 
 
@@ -85,28 +82,14 @@ def propose(
     return Candidates(model, patterns, list(checks), np.column_stack([scores, *checks.values()]))
 
 
-def visual_words(tokens: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
-    """Unit centres of [tokens, channels]: broad ones, fine ones, and those of things too rare for either."""
-    words, likeness = [], torch.zeros_like(tokens[:, 0])
-    for count, share in _ROUNDS:
-        unexplained = tokens[likeness.argsort(stable=True)[: max(round(share * len(tokens)), 1)]]
-        words.append(spherical_kmeans(tokens_to_cluster(unexplained[None], count, random), count, random))
-        likeness = torch.maximum(
-            likeness, torch.cat([dots(part, words[-1]).amax(dim=1) for part in tokens.split(4096)])
-        )
-    return torch.cat(words)
-
-
 def _vocabulary(miner: Miner[Any], shared: Arrays | None, settings: Settings, sample: Sample) -> tuple[Arrays, Arrays]:
     """What the detectors share, and a detector for each word. The feature cache keeps them for the next model."""
     sample = replace(sample)  # a fresh one, whose features are freed on return
     space = shared or miner.prepare(sample, settings.seed)
 
     def find() -> Result:
-        batches = (whitened_tokens(batch.maps, space).flatten(0, 1) for batch in sample.features.batches)
-        return {
-            "words": visual_words(torch.cat(list(batches)), np.random.default_rng(settings.seed)).cpu().numpy()
-        }, None
+        tokens = stacked_tokens(sample.features, whitened_tokens, space)
+        return {"words": visual_words(tokens, np.random.default_rng(settings.seed)).cpu().numpy()}, None
 
     inputs = "words", settings.seed, arrays_digest(space), [file.content_hash for file in sample.files]
     cached = Checkpoints.in_cache(sample.embedder.cache, sample.embedder.features_key).also_from(*inputs)
