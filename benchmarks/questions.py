@@ -1,6 +1,6 @@
 """Whether the causes of a model's errors are found, and the groups of an unlabelled collection.
 
-python -m benchmarks.questions DATA [--only planted probe groups noise] [--sets cub12 actions] [--draws 10]
+python -m benchmarks.questions DATA [--only planted probe groups noise] [--sets cub12 actions] [--draws 5]
 
 DATA holds the public data sets.
 """
@@ -225,7 +225,7 @@ def noise(_data: Path, scratch: Path, arguments: argparse.Namespace) -> Rows:
     for number in range(200):
         coarse = Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8))
         coarse.resize((224, 224), Image.Resampling.BICUBIC).save(folder / f"{number}.png")
-    pooled, runs = _pooled(read_collection(folder)), 2 * arguments.draws
+    pooled, runs = _pooled(read_collection(folder)), 4 * arguments.draws
     fooled = sum(find_groups(pooled, random.permutation(200)[:120], seed).max() > 0 for seed in range(runs))
     yield {"Set": "200 pictures of smooth noise", "Runs that find groups": f"{fooled} of {runs}"}
 
@@ -253,8 +253,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--sets", nargs="+", default=["flowers17", "cub12", "actions"])
-    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--sets", nargs="+", default=["cub12", "actions"])
+    parser.add_argument("--draws", type=int, default=5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.only:

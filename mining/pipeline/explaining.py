@@ -132,7 +132,8 @@ def find_causes(population: Population, rows: np.ndarray, candidates: Candidates
     targets = (error_target(population, name) for name in names)
     errors = [Errors(each.is_positive(rows) | each.is_negative(rows), each.is_positive(rows)) for each in targets]
     with single_threaded_maths():
-        slices = find_slices(candidates.scores, candidates.priors, errors, error_strata(population)[rows], seed)
+        strata = error_strata(population)[rows]
+        slices = find_slices(candidates.scores, candidates.priors, candidates.is_vague, errors, strata, seed)
     causes = []
     for found in [each for each in slices if each.p_value <= FALSE_DISCOVERY_RATE] or slices:
         explained = errors[found.errors].wrong & (candidates.scores[:, found.candidate] >= found.threshold)

@@ -54,6 +54,11 @@ class Candidates:
         counts = np.array([count for count in (self.words, len(self.known), marks, len(self.checks) - marks) if count])
         return np.repeat(1 / counts / len(counts), counts)
 
+    @property
+    def is_vague(self) -> np.ndarray:
+        """Which have no box. A blue patch also makes an image bluer, and is the better answer."""
+        return np.array([False] * len(self.model) + [isinstance(c, Style) and c != BORDER for c in self.checks])
+
     def check_at(self, candidate: int, threshold: float) -> Check:
         check = self.checks[candidate - len(self.model)]
         if not isinstance(check, Style) or check == BORDER:

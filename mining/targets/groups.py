@@ -24,8 +24,8 @@ def find_groups(pooled: np.ndarray, fit: np.ndarray, seed: int) -> np.ndarray:
     if len(fit) < 2 * _FEWEST_IMAGES:
         return np.zeros(len(pooled), np.int64)
     centre = _unit(pooled[fit]).mean(axis=0)
-    points = _unit(_unit(pooled[fit]) - centre)
-    if (groups := _distinct_groups(points, np.random.default_rng(seed))) is None:
+    points = _unit(centred := _unit(pooled[fit]) - centre)
+    if (groups := _distinct_groups(centred, np.random.default_rng(seed))) is None:
         return np.zeros(len(pooled), np.int64)
     found, typicality = np.zeros(len(pooled), np.int64), np.zeros(len(pooled))
     for rows in chunks(np.arange(len(pooled)), _IMAGES_AT_ONCE):
@@ -41,13 +41,14 @@ def find_groups(pooled: np.ndarray, fit: np.ndarray, seed: int) -> np.ndarray:
     return np.where(found < 0, -1, np.argsort(np.argsort(-sizes, kind="stable"))[found])
 
 
-def _distinct_groups(points: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+def _distinct_groups(centred: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
     """Of the numbers of groups that are tried, that with the best silhouette; or None if chance does as well."""
+    points = _unit(centred)
     counts = [count for count in _COUNTS if count * _FEWEST_IMAGES <= len(points)]
     spectrum = _spectrum(points, counts[-1])
     groups = max((_clusters(spectrum, count, random) for count in counts), key=lambda each: _silhouette(points, each))
     count, chance = groups.max() + 1, []
-    deviations = linalg.svdvals(points - points.mean(axis=0))
+    deviations = linalg.svdvals(centred)
     for _ in range(_CLOUDS):
         cloud = _unit(random.normal(size=(len(points), len(deviations))) * deviations)
         chance.append(_silhouette(cloud, _clusters(_spectrum(cloud, count), count, random)))

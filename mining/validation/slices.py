@@ -17,6 +17,8 @@ from mining.validation.statistics import FALSE_DISCOVERY_RATE
 
 _DEALS = 999
 _MOST_SLICES = 8
+_SAME_IMAGES = 2 / 3  # of the images in either slice
+_TIE = 1e-3  # ratios that differ by less are equal, but for rounding
 _SIZE_STEP, _LARGEST_SHARE = 1.3, 0.6  # the sizes that are tried, from `FEWEST_ERRORS` images up
 _CANDIDATES_AT_ONCE = 32
 
@@ -36,12 +38,18 @@ class Slice(NamedTuple):
 
 
 def find_slices(
-    scores: np.ndarray, priors: np.ndarray, errors: Sequence[Errors], strata: np.ndarray, seed: int
+    scores: np.ndarray,
+    priors: np.ndarray,
+    is_vague: np.ndarray,
+    errors: Sequence[Errors],
+    strata: np.ndarray,
+    seed: int,
 ) -> list[Slice]:
     """Best first, each explaining errors that those before it do not. The list ends at the first that may be chance.
 
     `scores` is [images, candidates], with minus infinity where a candidate cannot be. `priors` are their shares of the
-    error rate. The first of `errors` are those of all classes, and get as large a share as the others together.
+    false discovery rate. One that `is_vague` gives way to another that finds the same images. The first of `errors`
+    are those of all classes, and get as large a share as the others together.
     """
     random, slices = np.random.default_rng(seed), list[Slice]()
     shares = np.append(1, np.full(len(errors) - 1, 1 / max(len(errors) - 1, 1)))
@@ -54,11 +62,16 @@ def find_slices(
                 real[number], by_chance = merits[0], np.maximum(by_chance, merits[1:].max(axis=1))
         if real.max() == -np.inf:
             break
+        p_values = (1 + _DEALS - np.searchsorted(np.sort(by_chance), real - _TIE)) / (1 + _DEALS)
         number, candidate = map(int, np.unravel_index(real.argmax(), real.shape))
-        p_value = (1 + np.count_nonzero(by_chance >= real.max() - 1e-3)) / (1 + _DEALS)  # ties, despite rounding
-        threshold = _best_threshold(scores[:, candidate], errors[number], strata)
-        slices.append(Slice(number, candidate, threshold, max([p_value, *(each.p_value for each in slices)])))
-        inside = errors[number].among & (scores[:, candidate] >= threshold)
+        threshold, inside = _best_slice(scores[:, candidate], errors[number], strata)
+        rival = int(np.where(is_vague, -np.inf, real[number]).argmax())
+        if is_vague[candidate] and p_values[number, rival] <= FALSE_DISCOVERY_RATE:
+            cut, images = _best_slice(scores[:, rival], errors[number], strata)
+            if (images & inside).sum() >= _SAME_IMAGES * (images | inside).sum():
+                candidate, threshold, inside = rival, cut, images
+        p_value = max([float(p_values[number, candidate]), *(each.p_value for each in slices)])
+        slices.append(Slice(number, candidate, threshold, p_value))
         strata = np.unique(2 * strata + inside, return_inverse=True)[1]
     return slices
 
@@ -90,13 +103,14 @@ def _best_ratios(scores: np.ndarray, errors: Errors, strata: np.ndarray, deals: 
     return np.concatenate(best, axis=1)
 
 
-def _best_threshold(scores: np.ndarray, errors: Errors, strata: np.ndarray) -> float:
-    """Halfway between two scores. Every size is tried, since the test is over."""
+def _best_slice(scores: np.ndarray, errors: Errors, strata: np.ndarray) -> tuple[float, np.ndarray]:
+    """One candidate's threshold, halfway between two scores, and a mask of its slice. Every size is tried."""
     own, sizes = scores[errors.among], np.arange(1, np.count_nonzero(errors.among) + 1)
     inside, expected = _top(own[None], sizes)[0], _error_rates(errors, strata)[errors.among]
     best = inside[_log_ratios(inside, errors.wrong[None, errors.among].astype(np.float32), expected).argmax()]
     lowest, next_lower = own[best].min(), own[~best].max(initial=-np.inf)
-    return float(lowest if next_lower == -np.inf else (float(lowest) + float(next_lower)) / 2)
+    threshold = float(lowest if next_lower == -np.inf else (float(lowest) + float(next_lower)) / 2)
+    return threshold, errors.among & (scores >= lowest)
 
 
 def _top(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:

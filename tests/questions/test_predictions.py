@@ -62,7 +62,8 @@ def test_a_table_that_cannot_be_used_is_refused(pets, write_csv, tmp_path, heade
 
 def search(scores, wrong, classes, seed=0):
     errors = [Errors(among, wrong & among) for among in (classes >= 0, classes == 0, classes == 1)]
-    slices = find_slices(scores, np.full(scores.shape[1], 1 / scores.shape[1]), errors, classes, seed)
+    priors = np.full(scores.shape[1], 1 / scores.shape[1])
+    slices = find_slices(scores, priors, np.zeros(len(priors), bool), errors, classes, seed)
     return [each for each in slices if each.p_value <= 0.05]
 
 
@@ -134,11 +135,12 @@ def test_the_cause_of_the_errors_is_boxed_and_the_plain_run_stays(write_csv, tin
         centre = np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
         assert abs(centre - squares[box["path"]] - 5).max() <= 6
     wrong = sum(list(truth).index(box["path"]) in {*range(18), 50, 61, 72, 83} for box in boxes)
-    sentence = f"wrong on {wrong / len(boxes):.0%} of the {len(boxes)} images with this, and on {(22 - wrong) / (160 - len(boxes)):.0%} of the others"
+    rate, other_rate = wrong / len(boxes), (22 - wrong) / (160 - len(boxes))
+    sentence = f"wrong on {rate:.0%} of the {len(boxes)} images with this, and on {other_rate:.0%} of the others"
     assert json.loads(cause["details"])["errors"]["summary"] == sentence
     print_summary(catalog)
     assert sentence in capsys.readouterr().out
-    matched = mining.match(catalog, tmp_path / "images", pattern=cause["pattern_id"])
+    matched = mining.match(catalog, tmp_path / "images", pattern=[cause["pattern_id"]])
     assert set(matched["path"].to_pylist()) == {box["path"] for box in boxes}
 
     print_summary(catalog := mine(set(range(30, 160, 17)), "other.csv"))

@@ -106,11 +106,10 @@ def _as_categories(predicted: set[str], known: list[str], ids: dict[str, str]) -
 
     Those are the source's own ids, or else places in the sorted names, as in torchvision and Keras.
     """
-    spellings = {plain(name): name for name in known}
-    exact = set(known)
-    if names := {n: n if n in exact else spellings[plain(n)] for n in predicted if plain(n) in spellings}:
+    exact, spellings = set(known), {plain(name): name for name in known if any(map(str.isalpha, name))}
+    found = {n: next((e for e in (n, n.removesuffix(".0")) if e in exact), spellings.get(plain(n))) for n in predicted}
+    if names := {prediction: name for prediction, name in found.items() if name}:
         return names, False
     numbers = {number: name for name, number in ids.items()} or {str(at): name for at, name in enumerate(known)}
-    if not predicted <= numbers.keys():
-        return {}, False
-    return {number: name for number, name in numbers.items() if number in predicted}, True
+    names = {n: numbers[whole] for n in sorted(predicted) if (whole := n.removesuffix(".0")) in numbers}
+    return (names, True) if len(names) == len(predicted) else ({}, False)
