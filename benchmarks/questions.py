@@ -1,6 +1,6 @@
 """Whether the causes of a model's errors are found, and the groups of an unlabelled collection.
 
-python -m benchmarks.questions DATA [--only planted probe groups noise] [--sets cub12 actions] [--draws 5]
+python -m benchmarks.questions DATA [--only planted probe strata groups noise] [--sets cub12 actions] [--draws 5]
 
 DATA holds the public data sets.
 """
@@ -204,6 +204,22 @@ def probe(data: Path, scratch: Path, _arguments: argparse.Namespace) -> Rows:
         yield {"Errors": errors, "q": row["q_value"], "Cause": json.loads(row["details"])["errors"]["summary"]}
 
 
+def strata(data: Path, scratch: Path, _arguments: argparse.Namespace) -> Rows:
+    """Two kinds of flower, and a label by chance that agrees with the kind in four of five images."""
+    files = [file for kind in ("daisy", "tulip") for file in sorted((data / "flowers17" / kind).iterdir())]
+    flipped = np.random.default_rng(0).random(len(files)) < 0.2
+    with (table := scratch / "strata.csv").open("w", newline="", encoding="utf-8") as stream:
+        rows = [
+            (f, f.parent.name, "ab"[(f.parent.name == "daisy") ^ flip])
+            for f, flip in zip(files, flipped.tolist(), strict=True)
+        ]
+        csv.writer(stream).writerows([("path", "kind", "chance"), *rows])
+    for column, within in ("chance", None), ("chance", "kind"), ("kind", "chance"):
+        out, config = scratch / f"{column} {within}", {"audit": {"overlays": False}}
+        catalog = mining.mine(table, out, within=within, source_options={"category_column": column}, config=config)
+        yield {"Categories": column, "Within": within, "Confirmed": len(catalog.patterns())}
+
+
 def groups(data: Path, _scratch: Path, _arguments: argparse.Namespace) -> Rows:
     for name in "flowers17", "scenes15", "cub12", "actions":
         source = read_collection(data / name)
@@ -219,7 +235,7 @@ def groups(data: Path, _scratch: Path, _arguments: argparse.Namespace) -> Rows:
 
 
 def noise(_data: Path, scratch: Path, arguments: argparse.Namespace) -> Rows:
-    """Groups in random halves of a set of pictures that differ only by chance."""
+    """Groups in random parts of a set of pictures that differ only by chance."""
     random = np.random.default_rng(0)
     (folder := scratch / "noise").mkdir()
     for number in range(200):
@@ -247,7 +263,7 @@ def _write(table: Path, title: str, cells: Mapping[Path, str] | Mapping[str, str
     return table
 
 
-MEASURES = {measure.__name__: measure for measure in (planted, probe, groups, noise)}
+MEASURES = {measure.__name__: measure for measure in (planted, probe, strata, groups, noise)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
