@@ -11,6 +11,7 @@ from mining.collection import read_collection
 from mining.collection.tables.predictions import read_predictions
 from mining.execution.engine import LocalEngine
 from mining.features.embedder import Embedder
+from mining.pipeline import explaining
 from mining.validation.slices import Errors, errors_needed, find_slices
 from ray_jobs.cli.summary import print_summary
 
@@ -147,3 +148,16 @@ def test_the_cause_of_the_errors_is_boxed_and_the_plain_run_stays(write_csv, tin
     assert "no cause stands out in 8 errors" in capsys.readouterr().out
     assert len(catalog.runs) == 3 and catalog.patterns("a") == plain.patterns("a")
     assert catalog.query("FROM images ORDER BY path") == plain.query("FROM images ORDER BY path")
+
+    def first_known(_population, _rows, candidates, _seed):
+        assert {row["pattern_id"] for row in candidates.known} == set(mined["pattern_id"].to_pylist())
+        return [explaining.Cause("a (wrong)", candidates.words, candidates.known[0]["threshold"], 0.01)]
+
+    mined = plain.query("FROM patterns WHERE confirmed AND kind = 'region'")
+    monkeypatch.setattr(explaining, "find_causes", first_known)
+    [reused] = (catalog := mine(set(range(8)), "third.csv")).patterns("a (wrong)").to_pylist()
+    before, after = (
+        set(catalog.occurrences(pattern)["path"].to_pylist())
+        for pattern in (json.loads(reused["details"])["from_pattern"], reused["pattern_id"])
+    )
+    assert before and before <= after
