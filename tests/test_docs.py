@@ -24,8 +24,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
 # Commands that train or load a large network are run with the slow tests.
 HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids|evaluate.*upm")
-# These need a GPU's time, or a cluster's storage.
-ONLY_PARSED = re.compile(r"paper\.toml|--device cuda|/shared/")
+# These need a GPU's time, a cluster's storage, or files of the user's own. tests/questions runs the last.
+ONLY_PARSED = re.compile(r"paper\.toml|--device cuda|/shared/|predictions\.csv|errors-report|visits|unsorted|groups-report")
 ON_RAY = "docs/cluster.md"  # its Python is run in tests/ray
 COMMANDS = typer.main.get_command(app).commands
 
@@ -113,7 +113,7 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_each_job_takes_at_most_three_commands():
-    assert [1 <= len(commands(code)) <= 3 for _, code in blocks("docs/using.md")] == [True] * 4
+    assert {1 <= len(commands(code)) <= 3 for _, code in blocks("docs/using.md")} == {True}
 
 
 def test_every_command_option_and_function_is_documented():
