@@ -132,6 +132,7 @@ def test_the_schema_is_as_documented(table, mined):
 
 @pytest.mark.parametrize("name", sorted({name for name, *_ in quoted_commands()}))
 def test_a_quoted_benchmark_loads_and_knows_its_options(name):
-    source = inspect.getsource(importlib.import_module(f"benchmarks.{name}")) + text_of("benchmarks/method_runs.py")
+    source = inspect.getsource(importlib.import_module(f"benchmarks.{name}"))
+    source += text_of("benchmarks/method_runs.py") + text_of("benchmarks/parts.py")
     options = {word for module, *words in quoted_commands() if module == name for word in words if word[:2] == "--"}
     assert {option for option in options if f'"{option}"' not in source} == set()
