@@ -30,6 +30,7 @@ _VERSION = 5  # raise this when fitting changes, so that cached models are not u
 _MOST_CATEGORIES_A_GROUP = 40
 _OUTSIDE_SHARE = 0.25  # of a group's images is kept for those that have none of its categories
 _IMAGES_FOR_THE_MEAN = 64
+_FEW_IMAGES = 80
 _MOST_LOST = 0.1  # of the images
 
 # An image without labels is a negative only if the source says that it shows nothing.
@@ -94,6 +95,8 @@ def object_model(
         files = _embedded(
             pa.concat_tables([for_mean, *(group.images for group in missing)]), embedder, pictures, runner
         )
+        if len(files) < _FEW_IMAGES:
+            runner.progress.note(f"Objects are learned from only {len(files)} images, so their boxes may be poor.")
         work = partial(_fit, embedder, [files[lot] for lot in for_mean["lot"].to_pylist() if lot in files], exclusive)
         results = runner.map(
             "fit objects", work, [_task(group, files, exclusive) for group in missing], "actors", "groups"

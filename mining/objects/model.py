@@ -14,6 +14,8 @@ from mining.objects.regions import region_boxes, region_scores, regions
 from mining.objects.tokens import flat, unit, unit_grid
 
 _CONFUSED = 0.3  # the cosine above which the maps of two categories that never meet are of one object
+_MOST_KINDS = 20  # of such objects in one image
+_FAINTEST = 0.01  # a map with a lower peak shows nothing
 _IMAGES_FOR_PARTING = 600
 
 
@@ -82,14 +84,18 @@ class ObjectModel:
         maps = category_maps(tokens, self.classifiers)
         if self.exclusive:
             maps = _without_confusion(maps)
-        return {int(number): maps[..., number] for number in np.flatnonzero(maps.max(axis=(0, 1)) >= max(least, 0.01))}
+        return {
+            int(number): maps[..., number] for number in np.flatnonzero(maps.max(axis=(0, 1)) >= max(least, _FAINTEST))
+        }
 
 
 def _without_confusion(maps: np.ndarray) -> np.ndarray:
     """Similar species share one bird between them. The strongest takes the maps that overlap its own."""
     heats = flat(maps).T.copy()
     shapes, waiting = unit(heats), np.argsort(-(heats**2).sum(axis=1), kind="stable")
-    while len(waiting) and heats[waiting].max() >= 0.01:
+    for _ in range(_MOST_KINDS):
+        if heats[waiting].sum(axis=0).max() < _FAINTEST:
+            break
         best, rest = waiting[0], waiting[1:]
         confused = shapes[rest] @ shapes[best] > _CONFUSED
         heats[best] += heats[rest[confused]].sum(axis=0)

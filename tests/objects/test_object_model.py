@@ -86,6 +86,12 @@ def test_many_groups_leave_the_background_alone(model):
     assert many.sum(axis=2) == pytest.approx(category_maps(tokens, model.classifiers).sum(axis=2), abs=0.01)
 
 
+def test_thousands_of_like_categories_still_give_one_box(model):
+    alike = replace(model, categories=NAMES * 1000, classifiers=model.classifiers * 1000)
+    found = alike.find(picture(np.random.default_rng(6), objects := [(1, 3, 2, 9, 8)]))
+    assert (found.category % 3).tolist() == [1] and iou(found.box, shares(objects)) > 0.8
+
+
 @given(st.integers(1, 50), st.integers(1, 50), st.integers(0, 99), st.sampled_from([None, ["dog"], NAMES]))
 def test_boxes_lie_in_the_image_whatever_the_grid(model, rows, columns, seed, labels):
     found = model.find(np.random.default_rng(seed).normal(size=(rows, columns, CHANNELS)), 0.1, labels)
