@@ -152,7 +152,7 @@ def browsing_times(overview: Path) -> dict[str, str]:
 
         def painted(action: Callable[[], object]) -> str:
             frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-            ready = "document.querySelector('main:not([aria-busy])')"
+            ready = "document.querySelector('main:not([aria-busy], :has(.cards > :empty))')"
             return f"{seconds(lambda: (action(), page.wait_for_function(ready), page.evaluate(frame))):.2f} s"
 
         times = {"Overview": painted(partial(page.goto, overview.as_uri()))}

@@ -30,12 +30,12 @@ from mining.report import graphics
 from mining.report.content import COVER_TILES, Content
 from mining.report.gallery import Gallery
 from mining.report.masks import has_masks, pixel_masks
-from mining.report.packs import DATA_FOLDER
+from mining.report.packs import DATA_FOLDER, Packs
 from mining.report.patterns import Category, Standing
 from mining.report.records import Records
 
 _MOST_MASKS = 24
-_FINDINGS_A_PAGE = 50
+_FINDINGS_A_PAGE, _CARDS_AT_ONCE, _MOST_CARD_FILES = 25, 48, 250
 
 
 def write_report(
@@ -106,7 +106,11 @@ def _write_pages(templates: jinja2.Environment, content: Content, folder: Path) 
         (folder / file).write_text(templates.get_template(template).render(facts), encoding="utf-8")
 
     card = templates.get_template("parts.html").module.card  # type: ignore[attr-defined]
-    write("index.html", "index.html", cards=[_cards(card, category) for category in content.categories.values()])
+    cards = [_cards(card, category, len(content.methods) > 1) for category in content.categories.values()]
+    packs = Packs.of("cards", len(cards), _MOST_CARD_FILES, _CARDS_AT_ONCE)
+    packs.write((html for _, html in cards), folder)
+    listing = {"packSize": packs.size, "atOnce": _CARDS_AT_ONCE, "categories": [facts for facts, _ in cards]}
+    write("index.html", "index.html", listing=listing, first_cards=[html[""] for _, html in cards[:_CARDS_AT_ONCE]])
     write("page.html", "page.html")
     for audit in content.audits:
         for check in audit.checks:
@@ -115,21 +119,19 @@ def _write_pages(templates: jinja2.Environment, content: Content, folder: Path) 
                 write("findings.html", file, audit=audit, check=check, number=number, findings=findings)
 
 
-def _cards(card: Callable[..., str], category: Category) -> dict[str, Any]:
-    """What a search looks in, and for each choice of method the card and the figures that it is sorted by."""
-    by_method = {}
+def _cards(card: Callable[..., str], category: Category, by_method: bool) -> tuple[dict[str, Any], dict[str, str]]:
+    """What the category is searched and sorted by; and its card for each choice of method, where "" is all."""
+    figures, html = {}, {}
     for method, patterns in category.by_method().items():
+        if method and not by_method:
+            break
         shown = [pattern for pattern in patterns if pattern.standing != Standing.NOISE]
         shortcuts = [pattern for pattern in shown if pattern.standing == Standing.SHORTCUT]
-        by_method[method] = {
-            "html": str(card(category, shown, shortcuts)),
-            "f1": shown[0].row["f1"] if shown else None,
-            "patterns": len(shown),
-            "shortcuts": len(shortcuts),
-            "images": category.images,
-        }
+        html[method] = str(card(category, shown, shortcuts))
+        figures[method] = {"f1": shown[0].row["f1"] if shown else None, "patterns": len(shown)}
+        figures[method] |= {"shortcuts": len(shortcuts), "images": category.images}
     names = [pattern.row["name"] for pattern in category.patterns if pattern.row["name"]]
-    return {"text": " ".join([category.title, *names]), "methods": by_method}
+    return {"text": " ".join([category.title, *names]), "methods": figures}, html
 
 
 def _findings_page(audit: Audit, check: Check, number: int) -> str:

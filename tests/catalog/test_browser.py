@@ -289,17 +289,20 @@ def test_a_large_report_has_few_files_and_cuts_no_list(visit, shelf, monkeypatch
     marks = [row | {"role": "mark", "likely_shortcut": True} for row in patterns]
     catalog = shelf.add_run("run", 1, boxes, labels=labels, tables={schema.PATTERNS_FILE: (schema.PATTERNS, marks)})
     report = mining.write_report(catalog, shelf.home / "report").parent
-    assert len([*report.glob("data/*"), *report.glob("findings/*")]) < 20
+    assert len([*report.glob("data/*"), *report.glob("findings/*")]) < 24
     assert len({row["finding"] for file in report.glob("findings/*") for row in read_csv(file)}) == 59
 
     visitor = visit(report)
     page = visitor.open()
     page.click("text=Show 12 more")
+    page.wait_for_selector(".cards > li:last-child h2")
     assert len(set(visitor.texts(".cards h2"))) == 60
     findings = visitor.texts(".findings h3")
     page.click("text=Show the other 55")
-    visitor.follow("a[href^=findings-]")
-    assert len({*findings, *visitor.texts(".findings h3")}) == 59
+    for number in 2, 3:
+        visitor.follow(f"a[href^=findings-][href$='-{number}.html']")
+        findings += visitor.texts(".findings h3")
+    assert len(set(findings)) == 59
 
     visitor.open(pattern="cat-1")
     for _ in range(2):

@@ -59,7 +59,7 @@ function load(name) {
 }
 
 function receive(name, value) {
-  loads.get(name).resolve(value);
+  Object.assign(loads.get(name), { received: value }).resolve(value);
 }
 
 let index; // the categories, the runs and the patterns of the whole report, and the sizes of its packs

@@ -1,19 +1,36 @@
 // The overview and the pages of findings, which are complete HTML. Only the list of categories is made here.
 "use strict";
 
-start(() => {
+start(async () => {
   const list = document.querySelector(".cards");
-  if (!list) return;
-  const cards = JSON.parse(document.getElementById("cards").textContent);
+  if (!list?.children.length) return;
+  const { packSize, atOnce, categories } = JSON.parse(document.getElementById("listing").textContent);
+  const arriving = [];
+
+  // A card whose pack has yet to arrive is empty for that moment. Jinja has escaped its text.
+  function render({ number, method }) {
+    const [card, name] = [make("li"), `cards-${Math.floor(number / packSize)}`];
+    function show(pack) {
+      const parsed = document.createRange().createContextualFragment(pack[number % packSize][method]);
+      watchPictures(fill(card, [...parsed.firstElementChild.childNodes]));
+    }
+    if (loads.get(name)?.received) show(loads.get(name).received);
+    else arriving.push(load(name).then(show));
+    return card;
+  }
+
+  const choose = (query, method) =>
+    categories.flatMap(({ text, methods }, number) =>
+      methods[method] && (!query || matches(query, text)) ? [{ ...methods[method], number, method }] : [],
+    );
+  await load("cards-0");
   setUpFinder(list, {
     what: "categories",
     orders: { "": "Name", f1: "Best pattern", patterns: "Patterns", shortcuts: "Shortcuts", images: "Images" },
-    methods: [...new Set(cards.flatMap((card) => Object.keys(card.methods)))].filter(Boolean).sort(),
-    choose: (query, method) =>
-      cards
-        .filter((card) => card.methods[method] && (!query || matches(query, card.text)))
-        .map((card) => card.methods[method]),
-    render: (card) => document.createRange().createContextualFragment(card.html).firstElementChild, // Jinja escaped it
-    atOnce: Number(list.dataset.atOnce),
+    methods: [...new Set(categories.flatMap((category) => Object.keys(category.methods)))].filter(Boolean).sort(),
+    choose,
+    render,
+    atOnce,
   });
+  await Promise.all(arriving);
 });
