@@ -20,6 +20,7 @@ OWN = """
     SELECT o.*, path, category FROM occurrences o JOIN patterns USING (pattern_id) JOIN images USING (image_id)
     WHERE confirmed AND list_contains(categories, category)
 """
+OWN_BOXES = OWN.replace("occurrences", "instances") + "AND kind != 'style'"
 
 
 def read_rows(file):
@@ -81,11 +82,12 @@ def test_csv_has_every_occurrence_and_no_formula(odd, tmp_path, fieldmark):
 
 def test_crops_show_their_boxes_and_stay_in_their_folder(odd, tmp_path):
     out = mining.export(odd.catalog, "crops", tmp_path / "deep/crops")
-    expected, files = odd.catalog.query(OWN).to_pylist(), list(tmp_path.rglob("*.jpg"))
+    expected, files = odd.catalog.query(OWN_BOXES).to_pylist(), list(tmp_path.rglob("*.jpg"))
     assert len(files) == len(expected)
     assert all(file.parents[2] == out for file in files)
     for row in expected[::40]:
-        (file,) = out.glob(f"*/{row['pattern_id']}/*{row['image_id']}*")
+        named = out.glob(f"*/{row['pattern_id']}/*{row['image_id']}*")
+        file = sorted(named, key=lambda file: (len(file.name), file.name))[row["instance"]]
         box = row["x"], row["y"], row["x"] + row["width"], row["y"] + row["height"]
         original = Image.open(odd.home / "table" / row["path"]).crop(box)
         assert np.abs(np.array(Image.open(file), int) - np.array(original)).mean() < 4
