@@ -10,12 +10,14 @@ import os
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+import psutil
 import pyarrow as pa
 from upath import UPath
 
@@ -143,8 +145,18 @@ def measure_browsing(data: Path, scratch: Path) -> None:
     print_table([browsing_times(scratch / "pages/index.html")])
 
 
+def browser_cpu() -> dict[int, float]:
+    """Seconds so far, by process id."""
+    used = {}
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "chrom" in process.name():
+                used[process.pid] = sum(process.cpu_times()[:2])
+    return used
+
+
 def browsing_times(overview: Path) -> dict[str, str]:
-    """Until the page is complete and painted."""
+    """Until the page is complete and painted: by the clock, and as the CPU time of all of the browser's processes."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -153,8 +165,14 @@ def browsing_times(overview: Path) -> dict[str, str]:
         def painted(action: Callable[[], object]) -> str:
             frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
             ready = "document.querySelector('main:not([aria-busy], :has(.cards > :empty))')"
-            return f"{seconds(lambda: (action(), page.wait_for_function(ready), page.evaluate(frame))):.2f} s"
+            before = browser_cpu()
+            waited = seconds(lambda: (action(), page.wait_for_function(ready), page.evaluate(frame)))
+            used = sum(now - before.get(process, 0) for process, now in browser_cpu().items())
+            page.wait_for_timeout(1000)  # pictures that are still loading belong to no later step
+            return f"{waited:.2f} s ({used:.2f} CPU)"
 
+        page.goto(overview.with_name("report.css").as_uri())  # so that the browser's own start is not counted
+        page.wait_for_timeout(3000)
         times = {"Overview": painted(partial(page.goto, overview.as_uri()))}
         times["Sorting"] = painted(partial(page.select_option, "#sort", "f1"))
         times["Searching"] = painted(partial(page.fill, "#search", "104"))
