@@ -25,7 +25,9 @@ PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT
 # Commands that train or load a large network are run with the slow tests.
 HEAVY = re.compile(r"--finetune|vgg16|bag_of_grids|evaluate.*upm")
 # These need a GPU's time, a cluster's storage, or files of the user's own. tests/questions runs the last.
-ONLY_PARSED = re.compile(r"paper\.toml|--device cuda|/shared/|predictions\.csv|errors-report|visits|unsorted|groups-report")
+ONLY_PARSED = re.compile(
+    r"paper\.toml|--device cuda|/shared/|predictions\.csv|errors-report|visits|unsorted|groups-report"
+)
 ON_RAY = "docs/cluster.md"  # its Python is run in tests/ray
 COMMANDS = typer.main.get_command(app).commands
 

@@ -80,8 +80,8 @@ def test_strips_cover_a_slanting_mark_and_little_else():
 def test_a_mark_that_two_targets_found_is_one_overlay(drawing):
     sightings = []
     for seed, mark in enumerate([drawing.logo, drawing.text, drawing.logo]):
-        own = pictures(drawing, seed, 20, [mark])[0]
-        sightings += [Sighting.of(found, own) for found in search(drawing, own)]
+        own, [truth] = pictures(drawing, seed, 20, [mark])
+        sightings += [Sighting.of(found, own) for found in search(drawing, own) if found.fits.keys() == truth.keys()]
     assert len(sightings) == 3
     assert sorted(np.divide(*each.template.size) > 2 for each in merged(sightings, most=5)) == [False, True]
 

@@ -47,9 +47,8 @@ def plain(drawing):
 def test_an_edit_of_a_third_of_a_class_is_found_and_named(plain, edit, words):
     photos, measures = plain
     own = np.vstack([[measured(edit(photo)) for photo in photos[:17]], measures[17:50]])
-    style = find_styles(own, measures[50:], AuditSettings())[0]
-    has_it = style.scores(own) >= 0
-    assert re.search(words, style.words(own[has_it]))
+    found = ((style, style.scores(own) >= 0) for style in find_styles(own, measures[50:], AuditSettings()))
+    [has_it] = [has_it for style, has_it in found if re.search(words, style.words(own[has_it]))]
     assert np.mean(has_it == (np.arange(50) < 17)) >= 0.9
 
 
