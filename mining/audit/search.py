@@ -62,9 +62,9 @@ def find_overlays(own: Sequence[Picture], reference: Sequence[Picture], settings
 
 
 def _is_in_the_scene(found: Found, own: Sequence[Picture]) -> bool:
-    """Whether it moves about, and other pictures have it at other angles, as they would a sign or a patch of fur."""
+    """Whether other pictures have it at other angles, as they would a sign. One that keeps to an edge never is."""
     overlay, others = found.overlay, [picture for number, picture in enumerate(own) if number not in found.fits]
-    if area(overlay.centres) < _ONE_PLACE or not others:
+    if (area(overlay.centres) < _ONE_PLACE and abs(centres(overlay.centres) - 0.5).max() > 0.3) or not others:
         return False
     turned = [replace(overlay, template=overlay.template.turned(angle)) for angle in _ANGLES]
     clear = (3 * overlay.threshold + np.median(_ranked(found.fits))) / 4  # several angles give chance several tries

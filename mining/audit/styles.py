@@ -39,6 +39,7 @@ _OF_THE_FILE = {
     "JPEG quality": "saved at a JPEG quality of {}",
 }
 _MOST_CUTS = 48
+_FAR = 1e6  # above every measure
 
 
 class Style(NamedTuple):
@@ -67,6 +68,14 @@ class Style(NamedTuple):
 
 
 BORDER = Style("border", 0.5)
+
+
+def widest_ranges(name: str) -> list[Style]:
+    """Of a measure: its low end and its high end, each as far as there are true words for it."""
+    if name in _OF_THE_FILE:
+        return [Style(name, high=_FAR), Style(name, low=0)]
+    low = [Style(name, high=min(_LOW[name][1], _FAR))] if name in _LOW else []
+    return low + ([Style(name, low=_HIGH[name][1])] if name in _HIGH else [])
 
 
 def find_styles(own: np.ndarray, reference: np.ndarray, settings: AuditSettings) -> list[Style]:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from upath import UPath
 
 from mining.audit.checks import Check
-from mining.audit.measures import HUES, MEASURES
-from mining.audit.styles import BORDER, KINDS, Style
+from mining.audit.measures import MEASURES
+from mining.audit.styles import BORDER, KINDS, Style, widest_ranges
 from mining.catalog import Catalog, schema
 from mining.catalog.layout import StoredRun
 from mining.catalog.models import load_model
@@ -145,11 +145,9 @@ def _checks(audited: Audit, rows: np.ndarray) -> dict[Check, np.ndarray]:
         checks[BORDER] = np.where(BORDER.scores(measures) >= 0, 1, -np.inf)
     for name in (name for names in KINDS.values() for name in names if settings.styles):
         values = measures[:, MEASURES.index(name)]
-        if name in HUES:
-            checks[Style(name, low=0)] = np.where(values >= settings.least_cast, values, -np.inf)
-        else:  # not every measure means something in both directions
-            ends = {Style(name, low=0): values, Style(name, high=0): -values}
-            checks |= {style: scores for style, scores in ends.items() if style.words(measures)}
+        for widest in widest_ranges(name):  # its threshold is set later, from the signed values
+            end, signed = (Style(name, low=0), values) if widest.high == np.inf else (Style(name, high=0), -values)
+            checks[end] = np.where(widest.scores(measures) >= 0, signed, -np.inf)
     return {
         check: np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf).astype(np.float32) for check, scores in checks.items()
     }
