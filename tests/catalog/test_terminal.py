@@ -34,6 +34,8 @@ def test_ctrl_c_stops_a_query(rows_first, one_run):
     slow = f"SELECT sum(hash(one, other)) {ENDLESS}"
     statement = "FROM range(10000000000000) t(n) WHERE n < 2000000 OR hash(n) = 1" if rows_first else slow
     program = (
+        # A shell makes its background commands ignore the signal.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import sys, mining\ncatalog = mining.Catalog.open(sys.argv[1])\ncatalog.query('FROM runs')\n"
         "try: print(flush=True); list(catalog.stream(sys.argv[2]))\nexcept KeyboardInterrupt: sys.exit(130)"
     )

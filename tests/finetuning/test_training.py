@@ -109,14 +109,19 @@ def test_training_lowers_the_loss_and_changes_only_the_last_block(train, trunk):
     "ablation",
     [
         {"sampling": "ses", "loss": "mp+ce"},
-        {"sampling": "gmm"},
-        {"response_maps": False},
-        {"loss": "ce"},
-        {"loss": "triplet"},
-        {"loss": "mp+ce"},
-        {"initialisation": "random"},
-        {"initialisation": "class-centre"},
-        {"batch_statistics": True},
+        *(
+            pytest.param(ablation, marks=pytest.mark.slow)
+            for ablation in (
+                {"sampling": "gmm"},
+                {"response_maps": False},
+                {"loss": "ce"},
+                {"loss": "triplet"},
+                {"loss": "mp+ce"},
+                {"initialisation": "random"},
+                {"initialisation": "class-centre"},
+                {"batch_statistics": True},
+            )
+        ),
     ],
     ids=str,
 )
