@@ -20,4 +20,5 @@ def review(
     """Name and judge patterns."""
     from mining.progress import ConsoleProgress
 
-    mining.review(catalog, pattern, name=name, verdict=verdict, from_file=from_file, progress=ConsoleProgress())
+    stated = {"name": name, "verdict": verdict, "from_file": from_file}
+    print(f"Catalog: {mining.review(catalog, pattern, **stated, progress=ConsoleProgress()).location}")

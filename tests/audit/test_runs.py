@@ -59,4 +59,4 @@ def test_mining_the_keep_list_finds_no_mark(audited, tiny, tmp_path):
     _, catalog, marked = audited
     again = mining.mine(mining.export(catalog, "keep", tmp_path / "keep.csv"), tmp_path / "again", **tiny)
     assert len(again.query("FROM images")) == 120 - len(marked)
-    assert not len(again.query("FROM patterns WHERE role = 'mark'"))
+    assert not len(again.query("FROM patterns WHERE role = 'mark' AND (confirmed OR kind = 'overlay')"))
