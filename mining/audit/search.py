@@ -17,7 +17,7 @@ from mining.settings import AuditSettings
 
 _FIRST_PICTURES, _MORE_PICTURES = 10, 40  # in which a seed is followed up: at first, and once it has grown
 _GLANCES = 5  # pictures of the reference that show whether a template fits anywhere
-_ANGLES, _LOOKS = (-30, -15, 15, 30), 12  # degrees, and the pictures in which they are tried
+_ANGLES, _LOOKS = (-30, -20, -10, 10, 20, 30), 12  # degrees, and the pictures in which they are tried
 _ROUNDS, _MANY_MORE = 4, 1.15
 _ONE_PLACE = 0.05  # the share of the picture within which the centre stays
 # Outlines of like shapes agree by chance. They have little isotropy, and no one size.
