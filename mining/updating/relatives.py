@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import safetensors.numpy
-from scipy import sparse
 
 from mining.catalog.layout import StoredRun
 from mining.catalog.schema import COPIES, COPIES_FILE, IMAGES_FILE
 from mining.collection import fingerprint
+from mining.collection.links import components
 from mining.execution.batching import chunks
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder, ImageFacts
@@ -34,7 +34,7 @@ def current_copies(run: StoredRun, difference: Difference, embedder: Embedder, r
         ]
     )
     # Stored pairs only connect a family, so one that has lost a member is searched again. The last node is the lost.
-    families = _components(ends, count + 1)
+    families = components(ends, count + 1)
     is_searched = ~np.isin(families, families[np.append(difference.is_fresh, True)])[:count] & (stored is not None)
     holds = np.append(is_searched, False)[ends[:, 0]]
     kept = ends[holds].astype(np.int64), tuple(pairs["difference"].filter(holds).to_pylist())
@@ -59,7 +59,7 @@ def seen_by_miners(run: StoredRun, images: pa.Table, families: np.ndarray) -> np
     links = [_to_first_alike(key) for key in (codes(ids), codes(known["content_hash"]), codes(group), current)]
     for pairs in (part.table(COPIES_FILE) for part in parts if COPIES_FILE in part.files):
         links.append(np.column_stack([pc.index_in(pairs[end], ids) for end in ("image_id", "other_image_id")]))
-    ties = _components(np.concatenate(links), len(known))
+    ties = components(np.concatenate(links), len(known))
     fitted = len(images) + np.flatnonzero(pc.equal(tables[1]["split"], "fit"))
     return np.isin(ties[: len(images)], ties[fitted])
 
@@ -68,11 +68,6 @@ def _to_first_alike(keys: np.ndarray) -> np.ndarray:
     """[pairs, 2]: each row whose key is not negative, and the first row with that key."""
     _, firsts, alike = np.unique(keys, return_index=True, return_inverse=True)
     return np.column_stack([np.arange(len(keys)), firsts[alike]])[keys >= 0]
-
-
-def _components(pairs: np.ndarray, count: int) -> np.ndarray:
-    links = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
-    return sparse.csgraph.connected_components(links, directed=False)[1]
 
 
 def _fingerprinted(difference: Difference, embedder: Embedder, runner: Runner) -> dict[int, ImageFacts]:

@@ -7,8 +7,8 @@ pictures that it was fitted to.
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
+from mining.collection.links import components
 from mining.targets import Population
 
 
@@ -18,9 +18,8 @@ def find_families(population: Population, copies: np.ndarray) -> np.ndarray:
     grouped = np.flatnonzero(groups >= 0)
     # A group is one more node. Two sources may use one name for different groups.
     group_nodes = rows + 2 * groups[grouped] + population.is_reference[grouped]
-    ends = np.concatenate([copies, np.column_stack([grouped, group_nodes])]).T
-    links = sparse.coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (3 * rows, 3 * rows))
-    return sparse.csgraph.connected_components(links, directed=False)[1][:rows]
+    links = np.concatenate([copies, np.column_stack([grouped, group_nodes])])
+    return components(links, 3 * rows)[:rows]
 
 
 def held_out_side(population: Population, families: np.ndarray, fitted: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from mining.collection.copies.overlay import picture_of
 from mining.collection.copies.pixels import overlap_of
 from mining.collection.decoding import UnreadableImage
 from mining.collection.image_files import ImageFile, read_image_bytes
+from mining.collection.links import components
 from mining.errors import Outage
 from mining.execution.batching import chunks
 from mining.execution.engine import Runner
@@ -73,7 +74,7 @@ def _near_copies(records: np.ndarray, files: Sequence[ImageFile], new: np.ndarra
         tried = np.append(tried, pairs @ [len(records), 1])
         found = _checked(*_likely(records, pairs, runner), files, families, runner)
         copies += found
-        families = _components(np.array([copy[:2] for copy in copies], int).reshape(-1, 2), len(records))
+        families = components(np.array([copy[:2] for copy in copies], int).reshape(-1, 2), len(records))
         grown = np.flatnonzero(new & np.isin(families, families[[first for first, _, _ in found]]))
         seeking = np.zeros(len(records), bool)
         seeking[grown[best_of_each(families[grown], grown, _SEEKERS_A_FAMILY)]] = True
@@ -107,7 +108,7 @@ def _checked(
     pairs: np.ndarray, transforms: np.ndarray, files: Sequence[ImageFile], families: np.ndarray, runner: Runner
 ) -> list[Copy]:
     """The pairs that are copies. Pairs that share images go to one task, which reads each file once."""
-    clusters = _components(pairs, len(files))[pairs[:, 0]]
+    clusters = components(pairs, len(files))[pairs[:, 0]]
     order = np.argsort(clusters, kind="stable")
     checks = [
         _Check((first, second), (files[first], files[second]), (families[first], families[second]), transforms[pair])
@@ -138,12 +139,3 @@ def _read(file: ImageFile) -> np.ndarray:
         return picture_of(read_image_bytes(file.root, file.path))
     except UnreadableImage as reason:
         raise Outage(f"{file.path} can no longer be read from {file.root} ({reason}).") from reason
-
-
-def _components(pairs: np.ndarray, count: int) -> np.ndarray:
-    """A label for each of `count` rows, equal for those that [pairs, 2] connect."""
-    # Imported here because workers, which only make fingerprints, should start quickly.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    return connected_components(coo_array((np.ones(len(pairs), bool), pairs.T), (count, count)), directed=False)[1]
