@@ -28,6 +28,14 @@ def feature_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="module")
+def own_cache(feature_cache, tmp_path_factory):
+    """For a module that compares runs exactly. Features that other tests embedded in other batches round otherwise."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIELDMARK_CACHE", str(tmp_path_factory.mktemp("own-cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def aquarium(tmp_path_factory):
     """A drawn collection, and where everything in it was drawn."""

@@ -77,7 +77,10 @@ def _hub_file(name: str) -> Path:
     if config is None or not config.hf_hub_id:
         raise InputError(f"The backbone {name} has no published weights. Name a local file with --weights.")
     cached = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, _HUB_FILE)
-    return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(config.hf_hub_id, _HUB_FILE))
+    if isinstance(cached, str):
+        return Path(cached)
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # or the request would describe this machine's tools
+    return Path(huggingface_hub.hf_hub_download(config.hf_hub_id, _HUB_FILE))
 
 
 def _torchvision_file(name: str) -> Path:

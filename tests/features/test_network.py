@@ -45,8 +45,14 @@ def our_maps(pixels, **options):
     return Network(settings, weights_file(settings))(torch.from_numpy(pixels))[0]
 
 
+def default_model(**options):
+    """From the cached file. By name, timm would ask the hub every time."""
+    cached = {"file": weights_file(BackboneSettings())}
+    return timm.create_model(DEFAULT_BACKBONE, True, pretrained_cfg_overlay=cached, img_size=SIDE, **options)
+
+
 def test_the_default_transformer_and_its_tuned_path(pixels):
-    model = timm.create_model(DEFAULT_BACKBONE, pretrained=True, img_size=SIDE)
+    model = default_model()
     expected = plain_maps(model, pixels)
     torch.testing.assert_close(our_maps(pixels), expected, atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(
@@ -148,10 +154,7 @@ def test_a_layer_without_a_map_is_refused(layer, pixels, tmp_path):
 
 
 def test_a_wide_picture_gives_a_wide_map(pixels):
-    model, wide = (
-        timm.create_model(DEFAULT_BACKBONE, pretrained=True, img_size=SIDE, dynamic_img_size=True),
-        pixels[:, :56],
-    )
+    model, wide = default_model(dynamic_img_size=True), pixels[:, :56]
     torch.testing.assert_close(our_maps(wide), plain_maps(model, wide), atol=1e-3, rtol=1e-3)
 
 

@@ -31,7 +31,7 @@ def source(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def expected(source, tiny, tmp_path_factory):
+def expected(source, own_cache, tiny, tmp_path_factory):
     catalog = mining.mine(source, tmp_path_factory.mktemp("expected"), method="all", **tiny)
     assert len(catalog.query("SELECT DISTINCT method FROM patterns")) >= 3
     return catalog

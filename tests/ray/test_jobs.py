@@ -19,6 +19,8 @@ from mining.features.weights import weights_file
 from mining.miners import REGISTRY
 from mining.settings import BackboneSettings
 
+pytestmark = pytest.mark.usefixtures("own_cache")
+
 
 @pytest.fixture(scope="module")
 def in_process(tiles, tiny, tmp_path_factory):

@@ -56,7 +56,7 @@ def answers(port):
 
 
 @pytest.fixture(scope="module")
-def expected(s3, tiny, tmp_path_factory):
+def expected(s3, own_cache, tiny, tmp_path_factory):
     return mining.mine("s3://data/tiles", tmp_path_factory.mktemp("local"), **tiny)
 
 
