@@ -16,8 +16,6 @@ from mining.features.maps import Extractor, Features
 from mining.miners.model import Model
 
 _POOL5_SIDE = 7
-_BANDS = 3
-_MOST_PATTERNS_WITH_A_LAYOUT = 400  # it makes five inputs of each, and the discriminant takes their cube
 
 
 def classification(context: Context) -> dict[str, Any] | None:
@@ -30,13 +28,12 @@ def classification(context: Context) -> dict[str, Any] | None:
     pool5_side = int(np.clip(round((rows * columns) ** 0.5) // 2, 1, _POOL5_SIDE)) if with_pool5 else None
     work = partial(_vectors, context.category_model.with_threshold(np.inf), pool5_side)
     measured = [context.measure("score", work, images) for images in (context.fit, context.held_out)]
-    scores, pooled, pool5s, means, bands = zip(*measured, strict=True)  # each of the fit and the held-out images
+    scores, pooled, pool5s = zip(*measured, strict=True)  # each of the fit and the held-out images
 
     def tune(name: str, family: Family, vectors: Sequence[np.ndarray]) -> np.ndarray:
         return tuned_decisions(f"tune {name}", family, vectors[0], fit_truth, vectors[1], single, context.runner)
 
-    with_layout = bool(means[0].size)
-    ours = tune("patterns", linear, _weighted_alike(scores, means, bands) if with_layout else scores)
+    ours = tune("patterns", linear, scores)
     decisions = {"linear_probe": tune("linear_probe", linear, pooled)}
     if with_pool5:
         decisions["pool5_svm"] = tune("pool5_svm", svm, pool5s)
@@ -44,7 +41,7 @@ def classification(context: Context) -> dict[str, Any] | None:
         "classes": truth.shape[1],
         "fit_images": len(fit_truth),
         "held_out_images": len(truth),
-        "pattern_input": "scores_and_layout" if with_layout else "scores",
+        "pattern_input": "scores",
         "patterns": classifier_figures(truth, ours, single),
         **{
             name: classifier_figures(truth, theirs, single) | lead_figures("patterns_lead", truth, ours, theirs, single)
@@ -59,15 +56,6 @@ def pool5(maps: np.ndarray, side: int) -> np.ndarray:
     return pooled.flatten(1).numpy()
 
 
-def layout(maps: np.ndarray) -> list[np.ndarray]:
-    """Of [images, patterns, rows, columns]: each map's mean, and its means in horizontal bands.
-
-    A scene is told by how much of a thing it has and how high in the frame, which a peak does not say.
-    """
-    pool = partial(torch.nn.functional.adaptive_avg_pool2d, torch.from_numpy(maps))
-    return [pool((bands, 1)).flatten(1).numpy() for bands in (1, _BANDS)]
-
-
 def _is_convolutional(extractor: Extractor) -> bool:
     if not isinstance(extractor, NetworkExtractor):
         return False
@@ -75,16 +63,6 @@ def _is_convolutional(extractor: Extractor) -> bool:
 
 
 def _vectors(model: Model, pool5_side: int | None, features: Features) -> list[np.ndarray]:
-    """Scores, the pooled vector, pool5 and the layout. Those that do not apply have no columns."""
-    nothing = np.zeros((len(features), 0), np.float32)
-    scores, pooled = model.detect(features).scores, features.pooled.astype(np.float32)
-    spread = [nothing, nothing]
-    if len(model) <= _MOST_PATTERNS_WITH_A_LAYOUT:
-        spread = layout(model.miner.respond(model.shared, model.detectors, features))
-    return [scores, pooled, pool5(features.maps, pool5_side) if pool5_side else nothing, *spread]
-
-
-def _weighted_alike(*blocks: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Joins blocks of columns, each scaled by its spread over the fit images."""
-    scaled = [[side / max(float(block[0].std()), 1e-9) for side in block] for block in blocks]
-    return [np.hstack(sides) for sides in zip(*scaled, strict=True)]
+    """Scores, the pooled vector, and pool5, which has no columns without a `pool5_side`."""
+    flattened = pool5(features.maps, pool5_side) if pool5_side else np.zeros((len(features), 0), np.float32)
+    return [model.detect(features).scores, features.pooled.astype(np.float32), flattened]

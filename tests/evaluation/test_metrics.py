@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from torchvision.ops import box_iou
 
 from mining.evaluation import classifiers, metrics, proposals, segments
-from mining.evaluation.classification import layout, pool5
+from mining.evaluation.classification import pool5
 from mining.evaluation.judging import classifier_figures
 from mining.evaluation.localisation import best_overlaps, strongest_parts
 from mining.evaluation.streams import crop_boxes
@@ -106,13 +106,6 @@ def test_a_held_out_image_is_judged_without_regard_to_the_others(family, single)
     )
     np.testing.assert_allclose(together[:5], among_strangers[:5], atol=1e-9)
     assert metrics.correct(answers, together).mean() > 0.9
-
-
-def test_the_layout_is_each_maps_mean_and_the_means_of_its_thirds():
-    maps = np.random.default_rng(0).random((2, 4, 6, 5), np.float32)
-    means, bands = layout(maps)
-    np.testing.assert_allclose(means, maps.mean(axis=(2, 3)), rtol=1e-5)
-    np.testing.assert_allclose(bands, maps.reshape(2, 12, 10).mean(axis=2), rtol=1e-5)
 
 
 def test_pool5_is_vggs_last_pooling_layer():
