@@ -9,7 +9,7 @@ from torch import nn
 
 from mining.execution.team import Team
 from mining.io.digests import seed_for
-from mining.miners.vigmm_parm.mixture import MOST_COMPONENTS, Mixture, fit_mixture
+from mining.miners.vigmm_parm.mixture import FEWEST_COMPONENTS, MOST_COMPONENTS, Mixture, fit_mixture
 from mining.settings import FinetuneSettings
 
 
@@ -81,4 +81,4 @@ class Queues(nn.Module):
         variational = self.recipe.sampling == "vigmm"
         count = MOST_COMPONENTS if variational else self.recipe.components
         queue, start = self._queue(category), self.recipe.initialisation
-        return fit_mixture(queue, seed_for(seed, category), count, variational, start, isotropic=True).pruned(queue)
+        return fit_mixture(queue, seed_for(seed, category), count, variational, start, FEWEST_COMPONENTS).pruned(queue)

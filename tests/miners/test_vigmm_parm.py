@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
-from sklearn.metrics import homogeneity_score
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from torch.nn.functional import normalize
 
@@ -33,6 +33,12 @@ def plant(tokens, images, place, look, random):
     tokens[images, place] = normalize(look + 0.3 * noise(random, len(images)), dim=1)
 
 
+def sample_of(tokens):
+    maps = tokens.unflatten(1, (7, 7)).half().numpy()
+    features = FeatureSet.of(maps, maps[:, 0, 0])
+    return Sample([None] * len(maps), [[]] * len(maps), SimpleNamespace(features=lambda files: features))
+
+
 @settings(max_examples=10)
 @given(st.integers(0, 10**6), st.sampled_from([5, 40]))
 def test_the_readout_is_ridge_regression_and_leaves_each_image_out(seed, channels):
@@ -44,12 +50,28 @@ def test_the_readout_is_ridge_regression_and_leaves_each_image_out(seed, channel
     assert unseen.numpy() == pytest.approx(cross_val_predict(Ridge(0.3), inputs, targets, cv=LeaveOneOut()))
 
 
-@pytest.mark.parametrize("modes", [2, 4, 7])
-def test_the_mixture_keeps_planted_modes_apart(modes):
+@pytest.mark.parametrize("modes", [1, 2, 4, 7, 10])
+@pytest.mark.parametrize(("features", "spread"), [(80, 0.3), (500, 0.8)])
+def test_the_mixture_has_one_component_for_each_planted_mode(modes, features, spread):
     random = np.random.default_rng(modes)
-    truth = np.arange(420) % modes
-    components = assign_components(noise(random, modes)[truth] + 0.3 * noise(random, 420), seed=0)
-    assert homogeneity_score(truth, components) == pytest.approx(1)
+    truth = np.arange(features) * 2 // 3 % modes
+    components = assign_components(noise(random, modes)[truth] + spread * noise(random, features), seed=0)
+    assert len(set(components)) == modes and adjusted_rand_score(truth, components) > 0.98
+
+
+@pytest.mark.parametrize("parts", [2, 4, 7])
+def test_there_is_a_candidate_for_each_planted_part_before_selection(parts):
+    random = np.random.default_rng(parts)
+    common, looks = noise(random, 5), noise(random, parts)
+    own, reference = (common[random.integers(5, size=(30, PLACES))] + 0.1 * noise(random, 30, PLACES) for _ in "ab")
+    for place, look in enumerate(looks):
+        plant(own, range(30), place, look, random)
+    samples = sample_of(own), sample_of(reference)
+    miner = create_miner("vigmm-parm")
+    shared = miner.prepare(sample_of(torch.cat([own, reference])), 0)
+    candidates = miner.fit(Task("own", *samples, 0.5, shared, 0))
+    maps = miner.respond(shared, candidates, samples[0].features.batches[0])
+    assert sorted(maps.mean(axis=0).reshape(-1, PLACES).argmax(axis=1)) == list(range(parts))
 
 
 @settings(max_examples=10)
@@ -67,9 +89,7 @@ def test_a_mark_in_some_images_is_found_unless_the_reference_has_it_too(seed, ma
 
 
 def test_a_category_in_which_nothing_stands_out_has_no_candidates():
-    maps = np.ones((6, 4, 4, 16), np.float16)
-    features = FeatureSet.of(maps, maps[:, 0, 0])
-    sample = Sample([None] * 6, [["blank"]] * 6, SimpleNamespace(features=lambda files: features))
+    sample = sample_of(torch.ones(6, PLACES, 16))
     miner = create_miner("vigmm-parm")
     assert miner.fit(Task("blank", sample, sample, 0.5, miner.prepare(sample, 0), 0)) == {}
 
