@@ -27,10 +27,13 @@ def mixed_precision() -> torch.autocast:
 
 
 class Learner(nn.Module):
-    def __init__(self, batches: Batches) -> None:
+    def __init__(self, batches: Batches, frozen: bool = False) -> None:
+        """If `frozen`, only the patterns learn."""
         super().__init__()
         self.recipe = batches.recipe
         self.tail = Tail(cast(Trunk, batches.trunk.backbone), batches.examples[0].view.side).to(best_device())
+        if frozen:
+            self.tail.requires_grad_(False)
         with torch.no_grad():
             images = np.random.default_rng(batches.seed).permutation(batches.training)[:_IMAGES_FOR_THE_MEAN]
             typical_places = self.places(batches.whole(images.tolist()))

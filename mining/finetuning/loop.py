@@ -33,6 +33,7 @@ class Training:
     batches: Batches
     key: str  # in the feature cache
     start: bytes | None
+    frozen: bool = False  # only the patterns learn
 
     def __call__(self, team: Team) -> None:
         try:
@@ -44,8 +45,9 @@ class Training:
 
     def _train(self, team: Team) -> None:
         images = f"{len(self.batches.training):,} images, and {len(self.batches.validation):,} to validate"
-        team.note(f"fine-tune: {images}, on {team.size} worker{'s' * (team.size > 1)}")
-        loop = _Loop(self.batches, team)
+        if not self.frozen:
+            team.note(f"fine-tune: {images}, on {team.size} worker{'s' * (team.size > 1)}")
+        loop = _Loop(self.batches, team, self.frozen)
         if saved := team.restore() or self.start:
             loop.restore(read_checkpoint(saved))
         else:
@@ -69,9 +71,10 @@ def _written(checkpoint: Checkpoint) -> bytes:
 
 
 class _Loop:
-    def __init__(self, batches: Batches, team: Team) -> None:
+    def __init__(self, batches: Batches, team: Team, frozen: bool) -> None:
         self.batches, self.recipe, self.team = batches, batches.recipe, team
-        self.learner = Learner(batches)
+        self.title = "frozen weights" if frozen else "fine-tune"
+        self.learner = Learner(batches, frozen)
         self.optimiser = torch.optim.Adam(self.learner.parameter_groups(), fused=True)
         self.schedule = torch.optim.lr_scheduler.StepLR(self.optimiser, self.recipe.halve_every, 0.5)
         self.scaler = torch.amp.GradScaler(best_device().type, enabled=inference_dtype() == torch.float16)
@@ -106,7 +109,7 @@ class _Loop:
             self.learner.load_state_dict(parts["learner"], strict=False)
             for name, part in self._parts.items():
                 part.load_state_dict(parts[name])
-            self.team.note(f"fine-tune: resuming after epoch {len(self.history)}")
+            self.team.note(f"{self.title}: resuming after epoch {len(self.history)}")
 
     @property
     def _parts(self) -> dict[str, Any]:
@@ -160,4 +163,4 @@ class _Loop:
         figures = {"loss": loss, "validation_loss": validation_loss, "validation_accuracy": accuracy}
         self.history.append({"epoch": epoch, **figures, "patterns_a_category": patterns, "best_so_far": best})
         checked = "" if accuracy is None else f", validation loss {validation_loss:.3f}, accuracy {accuracy:.1%}"
-        self.team.note(f"fine-tune: epoch {epoch} of at most {self.recipe.epochs}, loss {loss:.3f}{checked}")
+        self.team.note(f"{self.title}: epoch {epoch} of at most {self.recipe.epochs}, loss {loss:.3f}{checked}")

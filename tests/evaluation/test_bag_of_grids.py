@@ -56,7 +56,7 @@ def test_noise_is_not_learnt_from_the_test_images():
 
 def test_evaluate_runs_the_experiment_on_a_sift_catalog(aquarium, tmp_path, monkeypatch):
     monkeypatch.setattr(bag_of_grids, "MOST_IMAGES_A_CLASS", 20)
-    config = {"methods": {"grima": {"words": 20, "budget": 50}}}
+    config = {"methods": {"grima": {"words": 20, "budget": 50}}, "audit": {"overlays": False, "styles": False}}
     catalog = mining.mine(aquarium.folder, tmp_path, method="grima", backbone="sift", image_size=64, config=config)
     found = json.loads(json.dumps(mining.evaluate(catalog, section="bag-of-grids")))[0]["bag_of_grids"]
     assert (found["classes"], found["images"], found["words"]) == (3, 60, 20)

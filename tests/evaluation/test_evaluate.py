@@ -15,6 +15,7 @@ from ray_jobs.cli import app
 
 KEYPOINTS = ["eye", "tail"]
 IMAGES = 30  # of each species
+NO_AUDIT = {"audit": {"overlays": False, "styles": False}}
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +49,14 @@ def write_coco(folder, aquarium, drawn, with_watermarks=False):
 
 
 @pytest.fixture(scope="module")
-def catalog(aquarium, drawn, tmp_path_factory):
-    source = write_coco(tmp_path_factory.mktemp("coco"), aquarium, drawn)
-    config = {"methods": {"upm": {"parts": 3}, "patternnet": {"neurons": 6}}}
+def source(aquarium, drawn, tmp_path_factory):
+    return write_coco(tmp_path_factory.mktemp("coco"), aquarium, drawn)
+
+
+@pytest.fixture(scope="module")
+def catalog(source, tmp_path_factory):
+    """At the default size, whose features other tests need too."""
+    config = {"methods": {"upm": {"parts": 3}, "patternnet": {"neurons": 6}}} | NO_AUDIT
     return mining.mine(source, tmp_path_factory.mktemp("out"), method=["upm", "patternnet"], config=config)
 
 
@@ -95,8 +101,9 @@ def test_keypoint_agreement_is_that_of_the_catalogs_own_parts(catalog, drawn):
     assert found["nmi"] > 0.6
 
 
-def test_the_streams_tell_the_species_apart(catalog):
-    found = figures(catalog, "upm", "streams")
+def test_the_streams_tell_the_species_apart(source, tmp_path):
+    small = {"backbone": "resnet18.a1_in1k", "layer": "layer3", "image_size": 96}
+    found = figures(mining.mine(source, tmp_path, method="upm", **small), "upm", "streams")
     assert found["classes"] == 3 and found["fit_images"] + found["held_out_images"] == 3 * IMAGES
     for name in "object", "parts", "image_object", "image_object_parts":
         assert found[name]["accuracy"] > 0.8
@@ -124,7 +131,7 @@ def test_objects_are_detected_with_their_category(catalog):
 
 def test_several_labels_an_image_give_mean_average_precision(aquarium, drawn, tmp_path_factory):
     source = write_coco(tmp_path_factory.mktemp("coco"), aquarium, drawn, with_watermarks=True)
-    config = {"methods": {"patternnet": {"neurons": 6}}}
+    config = {"methods": {"patternnet": {"neurons": 6}}} | NO_AUDIT
     out = tmp_path_factory.mktemp("out")
     catalog = mining.mine(source, out, method="patternnet", category=["starred", "watermark"], config=config)
     found = figures(catalog, "patternnet", "classification")

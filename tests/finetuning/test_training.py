@@ -16,12 +16,14 @@ from mining import InputError
 from mining.collection import ImageFile
 from mining.execution.engine import LocalEngine, Runner
 from mining.execution.progress import Progress
+from mining.execution.team import Team
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder, current_hash
 from mining.features.weights import weights_file
 from mining.finetuning.batches import Batches, Example
 from mining.finetuning.layers import Tail
+from mining.finetuning.loop import Training, read_checkpoint
 from mining.finetuning.tuning import trunk_of, tune
 from mining.settings import DEFAULT_BACKBONE, BackboneSettings, FinetuneSettings, Settings
 
@@ -41,8 +43,8 @@ def embedder(**backbone):
 
 
 @pytest.fixture(scope="module")
-def examples(aquarium):
-    files = [ImageFile(str(aquarium.folder), f"{name}/{n:04}.jpg") for name in aquarium.species for n in range(16)]
+def examples(tiles):
+    files = [ImageFile(str(tiles), f"{label:04}/{n:04}.jpg") for label in range(3) for n in range(16)]
     return [Example(file._replace(content_hash=current_hash(file)), (n // 16,)) for n, file in enumerate(files)]
 
 
@@ -62,12 +64,18 @@ def train(small_job, examples, trunk, tmp_path):
     return run
 
 
+def changed_weights(trunk, tuned):
+    files = (weights_file(each.backbone.settings) for each in (trunk, tuned.embedder))
+    before, after = map(safetensors.torch.load_file, files)
+    return {name for name in before if not torch.equal(before[name], after[name])}
+
+
 @pytest.mark.parametrize(
     ("name", "learning"),
     [("resnet18.a1_in1k", ("layer4.0.", "layer4.1.")), (DEFAULT_BACKBONE, ("blocks.10.", "blocks.11.", "norm."))],
 )
 def test_trunk_and_tail_together_are_the_backbone(examples, name, learning):
-    frozen, files = embedder(name=name, image_size=56), [example.file for example in examples[:2]]
+    frozen, files = embedder(name=name, image_size=42), [example.file for example in examples[:2]]
     trunk = trunk_of(frozen, FinetuneSettings())
     tail = Tail(trunk.backbone)
     squares = replace(frozen, backbone=replace(frozen.backbone, plan=trunk.backbone.plan))
@@ -96,13 +104,19 @@ def test_workers_share_out_the_batches_of_one_process(examples, trunk):
 
 
 def test_training_lowers_the_loss_and_changes_only_the_last_block(train, trunk):
-    tuned = train(epochs=4)
-    assert tuned.history[-1]["loss"] < 0.8 * tuned.history[0]["loss"]
-    before, after = (
-        safetensors.torch.load_file(weights_file(each.backbone.settings)) for each in (trunk, tuned.embedder)
-    )
-    changed = {name for name in before if not torch.equal(before[name], after[name])}
-    assert changed and all(name.startswith("layer3.1.") and "running" not in name for name in changed)
+    tuned = train(epochs=4, learning_rate=1e-3, validation_share=0.2)
+    frozen, first, *_, last = tuned.history
+    assert last["loss"] < 0.8 * first["loss"] and last["validation_loss"] < frozen["validation_loss"]
+    changed = changed_weights(trunk, tuned)
+    assert changed and all(name.startswith("layer1.1.") and "running" not in name for name in changed)
+
+
+def test_the_frozen_weights_stay_if_training_spoils_them(train, trunk):
+    tuned = train(notes := Notes(), epochs=3, learning_rate=1, validation_share=0.2)
+    frozen, *epochs = tuned.history
+    assert frozen["epoch"] == 0 and frozen["validation_loss"] < min(row["validation_loss"] for row in epochs)
+    assert [row["epoch"] for row in tuned.history if row["best_so_far"]] == [0]
+    assert not changed_weights(trunk, tuned) and "keeping the frozen weights" in notes.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -126,8 +140,8 @@ def test_training_lowers_the_loss_and_changes_only_the_last_block(train, trunk):
     ids=str,
 )
 def test_each_ablation_trains_other_weights(train, ablation):
-    ours, usual = (train(epochs=1, **settings).embedder.backbone.weights_digest for settings in (ablation, {}))
-    assert ours != usual
+    ours, usual = (train(epochs=1, validation_share=0, **settings).embedder.backbone for settings in (ablation, {}))
+    assert ours.weights_digest != usual.weights_digest
 
 
 def test_an_interrupted_job_goes_on_to_the_very_same_weights(train):
@@ -140,13 +154,18 @@ def test_an_interrupted_job_goes_on_to_the_very_same_weights(train):
     assert resumed.embedder.backbone.weights_digest == straight.embedder.backbone.weights_digest
 
 
-def test_training_stops_when_validation_stops_improving_and_keeps_the_best_epoch(train, examples):
+def test_training_stops_when_validation_stops_improving_and_keeps_the_best_epoch(small_job, examples, trunk):
     meaningless = [example._replace(labels=(n % 2,)) for n, example in enumerate(examples)]
-    recipe = {"examples": meaningless, "learning_rate": 1e-3, "validation_share": 0.3}
-    tuned = train(epochs=30, patience=2, **recipe)
-    best = min(tuned.history, key=lambda row: row["validation_loss"])["epoch"]
-    assert len(tuned.history) == best + 2
-    assert train(epochs=best, **recipe).embedder.backbone.weights_digest == tuned.embedder.backbone.weights_digest
+
+    def trained(epochs):  # without the frozen weights, which would win on such labels
+        recipe = Settings(**small_job(epochs=epochs, patience=2, learning_rate=1e-3, validation_share=0.3)).finetune
+        Training(Batches(meaningless, 2, trunk, recipe, seed=0), f"{epochs:032}", None)(team := Team(print))
+        return read_checkpoint(team.saved)
+
+    stopped = trained(epochs=30)
+    best = min(stopped["history"], key=lambda row: row["validation_loss"])["epoch"]
+    assert len(stopped["history"]) == best + 2
+    torch.testing.assert_close(trained(epochs=best)["best"], stopped["best"], rtol=0, atol=0)
 
 
 def test_backbones_that_cannot_be_tuned_so_are_refused():

@@ -14,61 +14,63 @@ from mining.collection import ImageFile
 from mining.features.backbone import Backbone
 from mining.features.embedder import Embedder
 
+RECIPE = {"epochs": 4, "learning_rate": 1e-3}
+
 
 @pytest.fixture(scope="module")
-def tuned(aquarium, small_job, tmp_path_factory):
-    return mining.mine(aquarium.folder, tmp_path_factory.mktemp("tuned"), config=small_job(epochs=4))
+def tuned(tiles, small_job, tmp_path_factory):
+    return mining.mine(tiles, tmp_path_factory.mktemp("tuned"), config=small_job(**RECIPE))
 
 
 def frozen_embedder(run):
     return Embedder(Backbone.resolve(run.settings.backbone), load_embedder(run).cache)
 
 
-def test_held_out_images_have_no_say_in_the_weights(tuned, aquarium, small_job, tmp_path, monkeypatch):
-    source = shutil.copytree(aquarium.folder, tmp_path / "fish")
+def test_held_out_images_have_no_say_in_the_weights(tuned, tiles, small_job, tmp_path, monkeypatch):
+    source = shutil.copytree(tiles, tmp_path / "tiles")
     for path in tuned.query("SELECT path FROM images WHERE split = 'held_out'")["path"].to_pylist():
         Image.open(source / path).rotate(180).save(source / path)
     monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cache"))
-    again = mining.mine(source, tmp_path / "out", config=small_job(epochs=4))
+    again = mining.mine(source, tmp_path / "out", config=small_job(**RECIPE))
     assert again.runs[0].row["weights_digest"] == tuned.runs[0].row["weights_digest"]
 
 
-def test_tuned_and_frozen_features_are_cached_apart(tuned, aquarium):
-    [run], files = tuned.runs, [ImageFile(str(aquarium.folder), "eyespot/0000.jpg")]
+def test_tuned_and_frozen_features_are_cached_apart(tuned, tiles):
+    [run], files = tuned.runs, [ImageFile(str(tiles), "0001/0000.jpg")]
     ours, frozen = (embedder.features(files).tokens() for embedder in (load_embedder(run), frozen_embedder(run)))
     assert np.abs(ours - frozen).max() > 0.1
 
 
-def test_a_merged_catalog_matches_with_nothing_but_its_own_files(tuned, aquarium, tmp_path, monkeypatch):
+def test_a_merged_catalog_matches_with_nothing_but_its_own_files(tuned, tiles, tmp_path, monkeypatch):
     merged = mining.merge([shutil.copytree(tuned.location, tmp_path / "copy")], tmp_path / "merged")
     shutil.rmtree(tmp_path / "copy")
     monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path / "cache"))
     path = tuned.occurrences()["path"][0].as_py()
     mined, matched = (
         {row["pattern_id"]: row["score"] for row in table.to_pylist()}
-        for table in (tuned.occurrences(image=path), mining.match(merged, aquarium.folder / path))
+        for table in (tuned.occurrences(image=path), mining.match(merged, tiles / path))
     )
     assert {pattern: matched.get(pattern) for pattern in mined} == pytest.approx(mined, abs=0.02)
 
 
-def test_a_catalog_whose_weights_were_swapped_is_refused(tuned, aquarium, tmp_path):
+def test_a_catalog_whose_weights_were_swapped_is_refused(tuned, tiles, tmp_path):
     [run] = mining.Catalog.open(shutil.copytree(tuned.location, tmp_path / "copy")).runs
     weights = run.folder / schema.WEIGHTS_FILE
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
     with pytest.raises(mining.InputError, match="are not those that the run"):
-        mining.match(tmp_path / "copy", aquarium.folder / "eyespot/0000.jpg")
+        mining.match(tmp_path / "copy", tiles / "0001/0000.jpg")
 
 
 def test_the_stored_softmax_classifies_held_out_images(tuned):
     [found] = mining.evaluate(tuned, section="joint-softmax")
     assert found["joint_softmax"]["accuracy"] > 0.8
     assert 3 <= found["joint_softmax"]["patterns_a_category"] <= 15
-    assert tuned.runs[0].table(schema.EPOCHS_FILE)["epoch"].to_pylist() == [1, 2, 3, 4]
+    assert tuned.runs[0].table(schema.EPOCHS_FILE)["epoch"].to_pylist() == [0, 1, 2, 3, 4]
 
 
-def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, aquarium):
+def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, tiles):
     def cells(path):
-        return embedder.features([ImageFile(str(aquarium.folder), path)]).grids[0].astype(np.float32)
+        return embedder.features([ImageFile(str(tiles), path)]).grids[0].astype(np.float32)
 
     embedder = frozen_embedder(tuned.runs[0])
     instances = tuned.query(
@@ -100,14 +102,18 @@ def test_each_of_upms_crop_streams_is_tuned(aquarium, small_job, tmp_path):
         def note(self, text):
             notes.append(text)
 
-    notes, config = [], small_job(epochs=1, views=1) | {"methods": {"upm": {"parts": 2}}}
-    catalog = mining.mine(aquarium.folder, tmp_path, method="upm", config=config)
+    notes, config = [], small_job(epochs=1, views=1, validation_share=0) | {"methods": {"upm": {"parts": 2}}}
+    for name in "checkered", "eyespot":
+        shutil.copytree(aquarium.folder / name, tmp_path / "fish" / name, ignore=shutil.ignore_patterns("00[234]*"))
+    catalog = mining.mine(
+        tmp_path / "fish", tmp_path / "out", method="upm", layer="layer3", image_size=96, config=config
+    )
     found = mining.evaluate(catalog, section="streams", progress=Notes())[0]["streams"]
     assert sum("epoch 1 of" in note for note in notes) == 3
     assert found["image_object_parts"]["accuracy"] > 0.8
-    assert not (tmp_path / schema.STAGING_FOLDER).exists()
+    assert not (tmp_path / "out" / schema.STAGING_FOLDER).exists()
 
 
-def test_one_category_alone_is_refused(aquarium, small_job, tmp_path):
+def test_one_category_alone_is_refused(tiles, small_job, tmp_path):
     with pytest.raises(mining.InputError, match="tell categories apart"):
-        mining.mine(aquarium.folder / "eyespot", tmp_path / "out", method="upm", config=small_job())
+        mining.mine(tiles / "0001", tmp_path / "out", method="upm", config=small_job())

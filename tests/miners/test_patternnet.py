@@ -25,6 +25,7 @@ from mining.miners.patternnet.masks import gradient_masks
 
 seeds = st.integers(0, 2**32 - 1)
 TRIPLES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)]
+NO_AUDIT = {"audit": {"overlays": False, "styles": False}}
 
 
 def rectified(count, triples, seed, together=True):
@@ -154,7 +155,7 @@ def shops(tmp_path_factory):
 
 
 def mine_libraries(shops, out, against, **options):
-    config = {"methods": {"patternnet": {"neurons": 12}}}
+    config = {"methods": {"patternnet": {"neurons": 12}}, "backbone": {"image_size": 154}} | NO_AUDIT
     return mining.mine(
         shops[0] / "all", out, method="patternnet", category="library", against=against, config=config, **options
     )
@@ -212,7 +213,8 @@ def test_alexnets_own_filters_are_mined_on_random_weights(tiles, tmp_path):
         against="0001",
         backbone="torchvision/alexnet",
         weights=tmp_path / "alexnet.pt",
-        config={"methods": {"patternnet": {"filters": "channels", "neurons": 20}}},
+        image_size=128,
+        config={"methods": {"patternnet": {"filters": "channels", "neurons": 20}}} | NO_AUDIT,
     )
     assert load_model(catalog.runs[0]).detectors["kernels"].shape[1:] == (3, 256)
     sets = [tuple(json.loads(details)["channels"]) for details in catalog.patterns()["details"].to_pylist()]
