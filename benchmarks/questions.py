@@ -1,6 +1,6 @@
 """Whether the causes of a model's errors are found, and the groups of an unlabelled collection.
 
-python -m benchmarks.questions DATA [--only planted probe strata groups noise] [--sets cub12 actions] [--draws 5]
+python -m benchmarks.questions DATA [--only planted logo probe strata groups noise] [--sets cub12 actions] [--draws 5]
 
 DATA holds the public data sets.
 """
@@ -9,7 +9,7 @@ import argparse
 import csv
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from sklearn.metrics import normalized_mutual_info_score
 
 import mining
 from benchmarks.tables import print_table
+from mining.audit.checks import Checks
 from mining.collection import Collection, ImageFile, read_collection
 from mining.demo.marks import mark_image
 from mining.execution.engine import Runner
@@ -29,8 +30,9 @@ from mining.execution.stopwatch import Stopwatch
 from mining.features.backbone import Backbone
 from mining.features.cache import FeatureCache
 from mining.features.embedder import Embedder
+from mining.geometry.boxes import centres
 from mining.io.storage import absolute
-from mining.pipeline.explaining import ErrorJob, find_causes
+from mining.pipeline.explaining import Cause, ErrorJob, find_causes
 from mining.pipeline.grouping import pooled_features
 from mining.settings import DEFAULT_METHOD, Settings
 from mining.targets import Population, choose_population
@@ -41,10 +43,6 @@ CAUSES = "background", "mark", "blur", "occluder", "small object"
 _CLASSES, _IMAGES, _SLICE = 6, 360, 20  # images with each cause
 _ERRORS_INSIDE, _ERRORS_OUTSIDE = 12, 8
 _ERROR_WEIGHT = 10  # in the mixture, against the embeddings
-_BEST_TEN = """
-    SELECT path, x + o.width / 2 AS x, y + o.height / 2 AS y FROM occurrences o JOIN images USING (image_id)
-    WHERE pattern_id = $id AND ($class IS NULL OR list_contains(categories, $class)) ORDER BY score DESC LIMIT 10
-"""
 Rows = Iterator[dict[str, object]]
 
 
@@ -53,21 +51,21 @@ class Planted(NamedTuple):
     masks: dict[str, dict[str, np.ndarray]]  # by cause and path: the pixels that show it
 
 
-def plant(data: Path, name: str, folder: Path) -> Planted:
-    """A table of some images of a set. Each cause is put into copies of a few, whatever their class."""
+def plant(data: Path, name: str, folder: Path, causes: Sequence[str], images: int = _IMAGES) -> Planted:
+    """A table of some images of a set. Each of `causes` is put into a copy of one, whatever its class."""
     random, source = np.random.default_rng(0), read_collection(data / name)
     labelled = [(Path(source.root, row["path"]), row["categories"][0]) for row in source.images.to_pylist()]
     classes = sorted({label for _, label in labelled})[:_CLASSES]
     labelled = [each for each in labelled if each[1] in classes]
-    labelled = [labelled[number] for number in random.permutation(len(labelled))[:_IMAGES]]
+    labelled = [labelled[number] for number in random.permutation(len(labelled))[:images]]
     donors = {"background": data / "scenes15/train", "small object": data / "cifar10/train"}
     photos = {
         cause: sorted(next(donors[cause].glob(g)).iterdir())
         for cause, g in zip(donors, ("*[Ff]orest", "truck"), strict=True)
     }
-    masks: dict[str, dict[str, np.ndarray]] = {cause: {} for cause in CAUSES}
+    masks: dict[str, dict[str, np.ndarray]] = {cause: {} for cause in causes}
     folder.mkdir()
-    for number, cause in enumerate(np.repeat(CAUSES, _SLICE).tolist()):
+    for number, cause in enumerate(causes):
         (file, label), path = labelled[number], folder / f"{number}.jpg"
         picture = Image.open(file).convert("RGB")
         donor = Image.open(photos[cause][number % _SLICE]).convert("RGB") if cause in photos else None
@@ -109,7 +107,7 @@ class Search:
         population, out = self._population(np.arange(len(self.paths)) % 10 == 0), absolute(scratch)
         job = ErrorJob(population, out / "none", [DEFAULT_METHOD], Settings(), Runner(), Stopwatch())
         with job.runner.computing():
-            _, self.rows, _, self.candidates = job.propose(out)
+            self.samples, self.rows, self.audited, self.candidates = job.propose(out)
         self.pooled = _pooled(self.collection)
 
     def predictions(self, wrong: np.ndarray) -> dict[str, str]:
@@ -117,14 +115,32 @@ class Search:
             path: "other" if miss else label for path, label, miss in zip(self.paths, self.labels, wrong, strict=True)
         }
 
-    def best_ten(self, wrong: np.ndarray, seed: int) -> np.ndarray:
-        """The rows that score highest for the best cause, or none if it is not confirmed."""
+    def best(self, wrong: np.ndarray, seed: int) -> Cause | None:
+        """The best cause, if it is confirmed."""
         causes = find_causes(self._population(wrong), self.rows, self.candidates, seed)
-        if not causes or causes[0].p_value > 0.05:
-            return self.rows[:0]
-        scores = self.candidates.scores[:, causes[0].candidate]
-        ranked = self.rows[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= causes[0].threshold)]]
-        return np.array([row for row in ranked if class_of(causes[0].errors) in (None, self.labels[row])][:10])
+        return causes[0] if causes and causes[0].p_value <= 0.05 else None
+
+    def best_ten(self, wrong: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that score highest for the best cause, and its box in each, as shares."""
+        if (cause := self.best(wrong, seed)) is None:
+            return self.rows[:0], np.zeros((0, 4))
+        scores, model = self.candidates.scores[:, cause.candidate], self.candidates.model
+        ranked = self.rows[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= cause.threshold)]]
+        rows = np.array([row for row in ranked if class_of(cause.errors) in (None, self.labels[row])][:10])
+        if cause.candidate < len(model):
+            word = model.subset([cause.candidate]).with_threshold(-np.inf)
+            return rows, self.samples.sample(rows).features.collect(lambda batch: [word.detect(batch).boxes[:, 0]])[0]
+        check = self.candidates.check_at(cause.candidate, cause.threshold)
+        found = Checks(self.audited.overlays, [check]).instances(self.audited.seen, 0)
+        return rows, found.box[np.searchsorted(found.image, rows)]
+
+    def share_on(self, masks: Mapping[str, np.ndarray], rows: np.ndarray, boxes: np.ndarray) -> float:
+        """Of the boxes, those whose centre is on the cause."""
+        places = zip(self.paths[rows], centres(boxes), strict=True)
+        hits = (
+            path in masks and masks[path][*(centre[::-1] * masks[path].shape).astype(int)] for path, centre in places
+        )
+        return sum(hits) / max(len(rows), 1)
 
     def _population(self, wrong: np.ndarray) -> Population:
         predicted = {path: {name} for path, name in self.predictions(wrong).items()}
@@ -154,39 +170,41 @@ def mixture_best_ten(pooled: np.ndarray, labels: list[str], wrong: np.ndarray, s
 
 def planted(data: Path, scratch: Path, arguments: argparse.Namespace) -> Rows:
     for name in arguments.sets:
-        case, random = plant(data, name, scratch / name), np.random.default_rng(1)
-        search = Search(case.table, scratch)
+        case = plant(data, name, scratch / name, np.repeat(CAUSES, _SLICE).tolist())
+        search, random = Search(case.table, scratch), np.random.default_rng(1)
         for cause, masks in case.masks.items():
-            inside, ours, theirs = np.isin(search.paths, list(masks)), [], []
+            inside, ours, theirs, boxed = np.isin(search.paths, list(masks)), [], [], []
             for draw in range(arguments.draws):
                 wrong = _drawn(inside, _ERRORS_INSIDE, random) | _drawn(~inside, _ERRORS_OUTSIDE, random)
-                ours.append(inside[search.best_ten(wrong, draw)])
+                rows, boxes = search.best_ten(wrong, draw)
+                ours.append(inside[rows])
+                boxed.append(search.share_on(masks, rows, boxes))
                 theirs.append(inside[mixture_best_ten(search.pooled, search.labels, wrong, draw)])
-            table = _write(scratch / "predictions.csv", "prediction", search.predictions(wrong))
-            catalog = mining.mine(case.table, scratch / f"{name} {cause}", predictions=table)
             yield {
                 "Set": name,
                 "Cause": cause,
                 "Confirmed": f"{sum(map(bool, map(len, ours)))} of {len(ours)}",
                 "Top ten": f"{np.mean([each.mean() if len(each) else 0 for each in ours]):.0%}",
                 "Mixture's top ten": f"{np.mean(theirs):.0%}",
-                "Boxed on it": _boxed(catalog, masks),
+                "Boxed on it": f"{np.mean(boxed):.0%}",
             }
         everywhere, runs = np.ones(len(search.paths), bool), 20 * arguments.draws
-        fooled = sum(len(search.best_ten(_drawn(everywhere, 20 + run % 60, random), run)) > 0 for run in range(runs))
+        fooled = sum(bool(search.best(_drawn(everywhere, 20 + run % 60, random), run)) for run in range(runs))
         yield {"Set": name, "Cause": "none: 20 to 79 random errors", "Confirmed": f"{fooled} of {runs}"}
 
 
-def _boxed(catalog: mining.Catalog, masks: Mapping[str, np.ndarray]) -> str:
-    """How many of the best pattern's top ten boxes have their centre on the cause."""
-    if not (
-        patterns := sorted(catalog.patterns().to_pylist(), key=lambda row: (row["q_value"], row["rank"], -row["f1"]))
-    ):
-        return "not confirmed"
-    asked = {"id": patterns[0]["pattern_id"], "class": class_of(patterns[0]["category"])}
-    boxes = catalog.query(_BEST_TEN, asked).to_pylist()
-    hits = sum(box["path"] in masks and masks[box["path"]][int(box["y"]), int(box["x"])] for box in boxes)
-    return f"{hits} of {len(boxes)} ({patterns[0]['kind']})"
+def logo(data: Path, scratch: Path, arguments: argparse.Namespace) -> Rows:
+    """A weak cause: a logo in 58 of 340 images, of which 31% are wrong, against 10% of the others."""
+    for name in arguments.sets:
+        case = plant(data, name, scratch / f"{name} logo", ["mark"] * 58, images=340)
+        search, random, runs = Search(case.table, scratch), np.random.default_rng(1), 4 * arguments.draws
+        inside = np.isin(search.paths, list(case.masks["mark"]))
+        exact = [_drawn(inside, 18, random) | _drawn(~inside, 29, random) for _ in range(runs)]
+        by_chance = list(random.random((runs, len(inside))) < np.where(inside, 0.31, 0.1))
+        for title, draws in ("18 of 58, and 29 of 282", exact), ("Each image by chance", by_chance):
+            found = [search.best_ten(wrong, run) for run, wrong in enumerate(draws)]
+            named = sum(search.share_on(case.masks["mark"], *each) >= 0.9 for each in found)
+            yield {"Set": name, "Errors": title, "Confirmed and boxed on the logo": f"{named} of {runs}"}
 
 
 def probe(data: Path, scratch: Path, _arguments: argparse.Namespace) -> Rows:
@@ -263,7 +281,7 @@ def _write(table: Path, title: str, cells: Mapping[Path, str] | Mapping[str, str
     return table
 
 
-MEASURES = {measure.__name__: measure for measure in (planted, probe, strata, groups, noise)}
+MEASURES = {measure.__name__: measure for measure in (planted, logo, probe, strata, groups, noise)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

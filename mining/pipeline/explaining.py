@@ -22,7 +22,8 @@ from mining.features.embedder import Embedder
 from mining.geometry.instances import Instances
 from mining.io.digests import seed_for
 from mining.io.storage import remove_folder
-from mining.pipeline.auditing import Audit, Findings, audit
+from mining.pipeline.auditing import Audit, Findings
+from mining.pipeline.blind_audit import audit_blindly
 from mining.pipeline.copies import Copies
 from mining.pipeline.fitting import Fitted
 from mining.pipeline.job import Job
@@ -65,8 +66,7 @@ class ErrorJob(Job):
     def propose(self, staging: UPath) -> tuple[Samples, np.ndarray, Audit, Candidates]:
         """The samples, the rows to test, the audit and the candidates."""
         samples, tested = self._sample_blindly(self._load_backbone(staging))
-        parts = [Target(name, np.sort(rows), samples.held_out) for name, rows in samples.rows.positives.items()]
-        audited = audit(samples, parts, self.settings.audit, self.runner)
+        audited = audit_blindly(samples, samples.rows.overview, self.settings, self.runner)
         self.watch.lap("audit")
         miner = self._miners[DEFAULT_METHOD]
         candidates = propose(miner, samples, audited, tested, self.out, self.settings, self.runner)
@@ -87,10 +87,9 @@ class ErrorJob(Job):
             )
         # By priority the successes would come first, since they were chosen by it.
         paths = population.images["path"].take(tested).to_pylist()
-        at_once, most = sample_sizes(bounds, embedder.backbone.tokens).tolist()
+        most = sample_sizes(bounds, embedder.backbone.tokens)[1]
         seen = tested[np.argsort([seed_for("blind", path) for path in paths], kind="stable")[:most]]
-        parts = np.array_split(seen, max(-(-len(seen) // at_once), 2))  # each is the others' reference in the audit
-        chosen = SampleRows(seen, seen, {str(number): part for number, part in enumerate(parts)})
+        chosen = SampleRows(seen, seen, {})
         self.watch.lap("embed")
         return Samples(population, embedder, chosen, copies, np.ones(len(population), bool), {}, {}, {}), tested
 
@@ -131,9 +130,11 @@ def find_causes(population: Population, rows: np.ndarray, candidates: Candidates
     names = [name for name in error_names(population) if len(population.members[name]) >= FEWEST_ERRORS]
     targets = (error_target(population, name) for name in names)
     errors = [Errors(each.is_positive(rows) | each.is_negative(rows), each.is_positive(rows)) for each in targets]
+    strata = error_strata(population)[rows]
     with single_threaded_maths():
-        strata = error_strata(population)[rows]
-        slices = find_slices(candidates.scores, candidates.priors, candidates.is_vague, errors, strata, seed)
+        slices = find_slices(
+            candidates.scores, candidates.priors, candidates.is_vague, candidates.areas, errors, strata, seed
+        )
     causes = []
     for found in [each for each in slices if each.p_value <= FALSE_DISCOVERY_RATE] or slices:
         explained = errors[found.errors].wrong & (candidates.scores[:, found.candidate] >= found.threshold)

@@ -19,8 +19,10 @@ from mining.catalog.models import load_model
 from mining.catalog.superseding import question
 from mining.execution.engine import Runner
 from mining.features.embedder import Embedder
+from mining.features.maps import Features
 from mining.features.passes import files_of, image_rows, measure_images
-from mining.features.tokens import stacked_tokens, whitened_tokens
+from mining.features.tokens import as_tensor, response_maps, stacked_tokens, whitened_tokens
+from mining.geometry.regions import HALF_HEIGHT
 from mining.io.outputs import CATALOG_MARKER
 from mining.miners.base import Arrays, Miner, Sample, concatenate, pattern_count
 from mining.miners.model import Model
@@ -42,6 +44,7 @@ class Candidates:
     known: list[dict[str, Any]]  # the rows of those in the patterns table
     checks: list[Check]  # a style with both ends open stands for its high values if `low` is 0, and else its low ones
     scores: np.ndarray  # [images, candidates]
+    areas: np.ndarray  # [images, words]: the share of the image in which a word's response is half of its peak or more
 
     @property
     def words(self) -> int:
@@ -82,9 +85,11 @@ def propose(
     detectors = concatenate([words, known.detectors] if known else [words])
     model = Model(known.miner if known else miner, shared, detectors, [ANY_CLASS] * pattern_count(detectors))
     files = image_rows(samples.sample(rows).files)
-    [scores] = measure_images("try words", partial(_scores, model), samples.embedder, files, runner)
+    scores, areas = measure_images(
+        "try words", partial(_scores, model, words["locator"]), samples.embedder, files, runner
+    )
     checks = _checks(audited, rows)
-    return Candidates(model, patterns, list(checks), np.column_stack([scores, *checks.values()]))
+    return Candidates(model, patterns, list(checks), np.column_stack([scores, *checks.values()]), areas)
 
 
 def _vocabulary(miner: Miner[Any], shared: Arrays | None, settings: Settings, sample: Sample) -> tuple[Arrays, Arrays]:
@@ -104,13 +109,20 @@ def _vocabulary(miner: Miner[Any], shared: Arrays | None, settings: Settings, sa
         "locator": words,
         "readout": words,
         "intercept": zeros,
-        "level": zeros + settings.selection.box_level,
+        "level": zeros + settings.selection.mark_box_level,  # a wider box of a background would hold the subject
     }
 
 
-def _scores(model: Model, embedder: Embedder, rows: pa.Table) -> Sequence[np.ndarray]:
+def _scores(model: Model, words: np.ndarray, embedder: Embedder, rows: pa.Table) -> Sequence[np.ndarray]:
+    """Each image's scores, and the area of each word in it."""
     without_boxes = model.with_threshold(np.inf)
-    return embedder.features(files_of(rows)).collect(lambda batch: [without_boxes.detect(batch).scores])
+
+    def measure(batch: Features) -> list[np.ndarray]:
+        maps = response_maps(as_tensor(words), batch.derived(whitened_tokens, model.shared))
+        areas = (maps >= HALF_HEIGHT * maps.amax(dim=2, keepdim=True)).float().mean(dim=2)
+        return [without_boxes.detect(batch).scores, areas.cpu().numpy()]
+
+    return embedder.features(files_of(rows)).collect(measure)
 
 
 def _known_patterns(out: UPath, samples: Samples, settings: Settings) -> tuple[Model | None, list[dict[str, Any]]]:

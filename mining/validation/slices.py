@@ -41,6 +41,7 @@ def find_slices(
     scores: np.ndarray,
     priors: np.ndarray,
     is_vague: np.ndarray,
+    areas: np.ndarray,
     errors: Sequence[Errors],
     strata: np.ndarray,
     seed: int,
@@ -48,8 +49,11 @@ def find_slices(
     """Best first, each explaining errors that those before it do not. The list ends at the first that may be chance.
 
     `scores` is [images, candidates], with minus infinity where a candidate cannot be. `priors` are their shares of the
-    false discovery rate. One that `is_vague` gives way to another that finds the same images. The first of `errors`
-    are those of all classes, and get as large a share as the others together.
+    false discovery rate. The first of `errors` are those of all classes, and get as large a share as all others.
+
+    Several candidates may find the same images. Then one that `is_vague` gives way to the best that is not. The first
+    candidates have `areas`, [images, words]: how much of each image they cover. Of those, the one that covers most is
+    taken: a background, and not its edge.
     """
     random, slices = np.random.default_rng(seed), list[Slice]()
     shares = np.append(1, np.full(len(errors) - 1, 1 / max(len(errors) - 1, 1)))
@@ -64,12 +68,15 @@ def find_slices(
             break
         p_values = (1 + _DEALS - np.searchsorted(np.sort(by_chance), real - _TIE)) / (1 + _DEALS)
         number, candidate = map(int, np.unravel_index(real.argmax(), real.shape))
-        threshold, inside = _best_slice(scores[:, candidate], errors[number], strata)
-        rival = int(np.where(is_vague, -np.inf, real[number]).argmax())
-        if is_vague[candidate] and p_values[number, rival] <= FALSE_DISCOVERY_RATE:
-            cut, images = _best_slice(scores[:, rival], errors[number], strata)
-            if (images & inside).sum() >= _SAME_IMAGES * (images | inside).sum():
-                candidate, threshold, inside = rival, cut, images
+        own, passes = errors[number], p_values[number] <= FALSE_DISCOVERY_RATE
+        if is_vague[candidate]:
+            rivals = np.where(is_vague, -np.inf, real[number]).argmax(axis=0, keepdims=True)
+            candidate = _first_alike(candidate, rivals[passes[rivals]], scores, own, strata)
+        if candidate < areas.shape[1] and passes[candidate]:
+            inside = _best_slice(scores[:, candidate], own, strata)[1]
+            rivals = np.argsort(-areas[inside].mean(axis=0), kind="stable")
+            candidate = _first_alike(candidate, rivals[passes[rivals]], scores, own, strata)
+        threshold, inside = _best_slice(scores[:, candidate], own, strata)
         p_value = max([float(p_values[number, candidate]), *(each.p_value for each in slices)])
         slices.append(Slice(number, candidate, threshold, p_value))
         strata = np.unique(2 * strata + inside, return_inverse=True)[1]
@@ -81,6 +88,16 @@ def errors_needed(prior: float, share: float, rate_ratio: float) -> int:
     of_errors = share * rate_ratio / (share * rate_ratio + 1 - share)
     evidence_an_error = special.rel_entr([of_errors, 1 - of_errors], [share, 1 - share]).sum()
     return int(np.ceil(stats.norm.isf(FALSE_DISCOVERY_RATE * prior / 2) ** 2 / 2 / evidence_an_error))
+
+
+def _first_alike(candidate: int, rivals: np.ndarray, scores: np.ndarray, errors: Errors, strata: np.ndarray) -> int:
+    """The first of the rivals whose slice has much the same images as the candidate's, or else the candidate."""
+    inside = _best_slice(scores[:, candidate], errors, strata)[1]
+    for rival in rivals.tolist():
+        images = _best_slice(scores[:, rival], errors, strata)[1]
+        if (images & inside).sum() >= _SAME_IMAGES * (images | inside).sum():
+            return rival
+    return candidate
 
 
 def _deals(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
