@@ -2,22 +2,24 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-
-from bs4.dammit import UnicodeDammit
+from itertools import islice
 
 from mining.catalog.reader import Catalog
 from mining.catalog.reviews import add_reviews
 from mining.catalog.schema import VERDICTS
 from mining.catalog.spreadsheet import unquoted
+from mining.collection.tables.grids import find_header, first_rows
+from mining.collection.tables.named import locator_for
+from mining.collection.tables.table import plain
 from mining.errors import InputError
 from mining.execution.progress import Progress
 from mining.io.names import some
 from mining.io.storage import Location, absolute
 
 CLEARED = "(none)"  # in a file, where an empty cell changes nothing
-_ID_HEADINGS = ("pattern_id", "pattern", "id")
+_ID_HEADINGS = ("patternid", "pattern", "id")  # as `plain` gives them
 
 Review = dict[str, str | None]
 
@@ -86,20 +88,21 @@ def _reviews_in(file: Location, catalog: Catalog) -> list[Review]:
 
 def _rows_of(file: Location) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and its id, name and verdict, however a spreadsheet saved it."""
+    locator = locator_for(file)
+    text = locator.source.read_text(absolute(file).name)
     try:
-        data = absolute(file).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
-    text = (UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "") if data else ""
-    first_line = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=first_line.count))
-    try:
-        header = [cell.strip().lower().replace(" ", "_") for cell in next(filter(any, reader), [])]
+        separator, start, titles = find_header(locator, first_rows(text), _known_headings)
+        header = list(map(plain, titles))
         key = next((heading for heading in _ID_HEADINGS if heading in header), None)
         if key is None or {"name", "verdict"}.isdisjoint(header):
             raise InputError(f"{file} must be a CSV file with the columns pattern_id, and name or verdict.")
+        reader = csv.reader(islice(io.StringIO(text, newline=""), start, None), delimiter=separator)
         for cells in reader:
             row = dict(zip(header, cells, strict=False))
-            yield reader.line_num, [unquoted(row.get(column, "")).strip() for column in (key, "name", "verdict")]
+            yield start + reader.line_num, [unquoted(row.get(each, "")).strip() for each in (key, "name", "verdict")]
     except csv.Error as error:
-        raise InputError(f"Cannot read line {reader.line_num} of {file} as CSV: {error}.") from error
+        raise InputError(f"Cannot read {file} as CSV: {error}.") from error
+
+
+def _known_headings(row: Sequence[str]) -> int:
+    return len({*_ID_HEADINGS, "name", "verdict"}.intersection(map(plain, row)))

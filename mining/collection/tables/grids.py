@@ -25,13 +25,9 @@ def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
     text = locator.source.read_text(file)
     if suffix(file) == ".md":
         text = markdown_rows(text)
-    lines = list(islice(_lines(text), MAX_TITLE_ROWS))
-    tops = {
-        separator: [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
-        for separator in _SEPARATORS
-    }
+    tops = first_rows(text)
     if not any(score(row) > 1 for rows in tops.values() for row in rows):
-        tops[_SPACES] = [_split_at_spaces(locator, line) for line in lines]
+        tops[_SPACES] = [_split_at_spaces(locator, line) for line in islice(_lines(text), MAX_TITLE_ROWS)]
     separator, start, header = find_header(locator, tops, score)
     body = islice(_lines(text), start, None)
     if separator == _SPACES:
@@ -42,6 +38,15 @@ def read_delimited(locator: Locator, file: str, score: HeaderScore) -> Table:
         return from_rows(file, header, padded(reader, header, separator))
     except csv.Error as error:
         raise locator.source.error(file, f"line {start + reader.line_num} cannot be read: {error}.") from error
+
+
+def first_rows(text: str) -> dict[str, list[list[str]]]:
+    """Those among which the header must be, as each separator cuts them."""
+    lines = list(islice(_lines(text), MAX_TITLE_ROWS))
+    return {
+        separator: [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
+        for separator in _SEPARATORS
+    }
 
 
 def markdown_rows(text: str) -> str:
