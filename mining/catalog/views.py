@@ -12,6 +12,7 @@ from mining.geometry.repeats import MOST_IMAGES, SAME_PLACE_SQL
 
 # Whether an image is one that a pattern is about: of its category, or for a collection-wide one, of its source.
 IS_OWN = "if(category IS NULL, NOT is_reference, list_contains(categories, category))"
+IS_OUTLIER = "len(categories) = 0 AND (attributes ->> 'outlier') = 'true'"  # in a collection without labels
 ONE_ROW_AN_IMAGE = "QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY is_reference, finished DESC) = 1"
 
 # The views start from these, which gives them their columns when there are no files, or only older ones.

@@ -26,12 +26,18 @@ def ask(
     """The images that the question is about, with their strata. Says which are left out."""
     listed = collection
     if question.where is not None:
-        collection = images_where(_with_columns_for(question.where, collection, runner), question.where)
-        runner.progress.note(f"{len(collection.images):,} of {len(listed.images):,} images satisfy --where.")
+        collection = selected(collection, question.where, runner)
     population = choose_population(collection, categories, against)
     if question.predictions is not None:
         population = _with_errors(population, question.predictions, listed, runner)
-    return population if question.within is None else _stratified(population, question.within, runner)
+    return population if question.within is None else stratified(population, question.within, runner)
+
+
+def selected(collection: Collection, condition: str, runner: Runner) -> Collection:
+    """The images that satisfy `--where`."""
+    chosen = images_where(_with_columns_for(condition, collection, runner), condition)
+    runner.progress.note(f"{len(chosen.images):,} of {len(collection.images):,} images satisfy --where.")
+    return chosen
 
 
 def _with_errors(population: Population, file: str, listed: Collection, runner: Runner) -> Population:
@@ -66,7 +72,8 @@ def _with_columns_for(text: str, collection: Collection, runner: Runner) -> Coll
     return collection
 
 
-def _stratified(population: Population, column: str, runner: Runner) -> Population:
+def stratified(population: Population, column: str, runner: Runner) -> Population:
+    """With the strata of `--within`."""
     own, *other = (_with_columns_for(column, source, runner) for source in population.sources)
     population = replace(population, collection=own, other=next(iter(other), None))
     strata = find_strata(population.images, column)

@@ -21,28 +21,35 @@ from mining.validation.families import find_families, first_of_each
 
 
 def with_groups(population: Population, embedder: Embedder, seed: int, runner: Runner) -> Population:
-    """Each image gets its group as its category. An outlier gets none, and the attribute `outlier`."""
+    """Each image gets its group as its category. An outlier gets none, and the attribute `outlier`.
+
+    If there are no distinct groups, there are no categories.
+    """
     fit = population.first(np.flatnonzero(~population.listed_held_out), MOST_IMAGES)
     copies = Copies().extended(population, embed_rows(population, fit, embedder, runner), embedder, runner)
     # Copies of one picture would pass for a group.
     fit = first_of_each(fit[np.isin(fit, list(copies.searched))], find_families(population, copies.pairs))
+    if not len(fit):
+        raise InputError(f"No fit image of {population.collection.source} can be read: try `fieldmark inspect`.")
     readable, pooled = pooled_features(population.files(np.arange(len(population))), embedder, runner)
     groups = np.full(len(population), -1)
     with single_threaded_maths():
         groups[readable] = find_groups(pooled, np.searchsorted(readable, fit), seed)
-    if (count := groups.max() + 1) < 2:
-        raise InputError(
-            f"{population.collection.source} has no categories, and its {len(fit):,} independent fit images fall into "
-            "no distinct groups. Put each category in a folder of its own, or use --method upm, which finds the parts "
-            "of one kind of object."
-        )
-    names = [f"group {number + 1:0{len(str(count))}}" for number in range(count)]
-    is_outlier = (groups < 0) & np.isin(np.arange(len(population)), readable)
+    count = groups.max() + 1
+    names = [f"group {number + 1:0{len(str(count))}}" for number in range(count)] if count > 1 else []
+    outcome = f"{count} groups" if names else "no distinct groups"
+    runner.progress.note(f"Found {outcome} in {len(fit):,} fit images." + " They are the categories." * bool(names))
+    return labelled_by_group(population, names, groups, (groups < 0) & np.isin(np.arange(len(groups)), readable))
+
+
+def labelled_by_group(
+    population: Population, names: list[str], groups: np.ndarray, is_outlier: np.ndarray
+) -> Population:
+    """`groups` has an index into `names` for each row, or -1. Without names, no image gets a category."""
     images = with_attributes(population.collection.images, ({"outlier": True} if each else {} for each in is_outlier))
-    labels = {"categories": [[names[group]] if group >= 0 else [] for group in groups], "annotated": groups >= 0}
-    for name, values in labels.items():
+    categories = [[names[group]] if names and group >= 0 else [] for group in groups]
+    for name, values in ("categories", categories), ("annotated", list(map(bool, categories))):
         images = images.set_column(images.column_names.index(name), name, pa.array(values, images[name].type))
-    runner.progress.note(f"Found {count} groups in {len(fit):,} fit images. They are the categories.")
     return replace(population, collection=replace(population.collection, images=images), categories=names)
 
 

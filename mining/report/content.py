@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from mining.catalog import Catalog
 from mining.catalog.audit import audits_of
 from mining.catalog.pictures import Row
-from mining.catalog.views import IS_OWN, ONE_ROW_AN_IMAGE
+from mining.catalog.views import IS_OUTLIER, IS_OWN, ONE_ROW_AN_IMAGE
 from mining.geometry.repeats import MOST_IMAGES, SHARED_AREA_SQL
 from mining.report.exhibits import exhibits_of
 from mining.report.packs import JsonLists, Lists
@@ -147,6 +147,7 @@ _NESTED = f"""
     WHERE a.method <> b.method AND {SHARED_AREA_SQL} > greatest(least(a.area, b.area) / 2, greatest(a.area, b.area) / 8)
     GROUP BY a.number, b.number HAVING share > {MOST_IMAGES}
 """
+_OUTLIERS = f"SELECT DISTINCT path FROM current_images WHERE {IS_OUTLIER} ORDER BY path"
 _AUDITED = pa.schema(
     {"pattern_id": pa.string(), "image_id": pa.string(), "place": pa.int64()}
     | dict.fromkeys(("width", "height"), pa.float64())
@@ -206,6 +207,11 @@ class Content:
         """[boxes, 4] in shares of the frame, from a sample of its own images."""
         corners, values = self._corners
         return values[slice(*corners.span(pattern.number))]
+
+    @cached_property
+    def outliers(self) -> list[str]:
+        """The paths of the images that joined no group, in a collection without labels."""
+        return self._query(_OUTLIERS)[0].to_pylist()
 
     @cached_property
     def elsewhere(self) -> JsonLists:

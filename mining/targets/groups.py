@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
 
 from mining.execution.batching import chunks
 
@@ -21,24 +22,33 @@ def find_groups(pooled: np.ndarray, fit: np.ndarray, seed: int) -> np.ndarray:
     The groups are found on the rows `fit`, and every other image joins its nearest ones there. If they are no more
     distinct than the parts of one Gaussian cloud of the same shape are (as in SigClust), there is only the group 0.
     """
-    if len(fit) < 2 * _FEWEST_IMAGES:
-        return np.zeros(len(pooled), np.int64)
-    centre = _unit(pooled[fit]).mean(axis=0)
-    points = _unit(centred := _unit(pooled[fit]) - centre)
-    if (groups := _distinct_groups(centred, np.random.default_rng(seed))) is None:
-        return np.zeros(len(pooled), np.int64)
+    groups = None
+    if len(fit) >= 2 * _FEWEST_IMAGES:
+        points = _unit(pooled[fit])
+        groups = _distinct_groups(points - points.mean(axis=0), np.random.default_rng(seed))
+    found = join_groups(pooled, fit, np.zeros(len(fit), np.int64) if groups is None else groups)
+    sizes = np.bincount(found[found >= 0], minlength=1)
+    return np.where(found < 0, -1, np.argsort(np.argsort(-sizes, kind="stable"))[found])
+
+
+def join_groups(pooled: np.ndarray, fit: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each image's group, or -1 for an outlier. The rows `fit` have the `groups`, and the others join their nearest."""
     found, typicality = np.zeros(len(pooled), np.int64), np.zeros(len(pooled))
+    if (neighbours := min(_NEIGHBOURS, len(fit) - 1)) < 1:
+        return found
+    # What all images share hides their groups. But where there is only one, it is what an outlier lacks.
+    centre = _unit(pooled[fit]).mean(axis=0) * (np.ptp(groups) > 0)
+    points = _unit(_unit(pooled[fit]) - centre)
     for rows in chunks(np.arange(len(pooled)), _IMAGES_AT_ONCE):
         cosines = _unit(_unit(pooled[rows]) - centre) @ points.T
         cosines[rows[:, None] == fit] = -1
-        nearest = np.argpartition(-cosines, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+        nearest = np.argpartition(-cosines, neighbours, axis=1)[:, :neighbours]
         likeness = np.take_along_axis(cosines, nearest, axis=1)
         found[rows] = (np.eye(groups.max() + 1)[groups[nearest]] * (1 + likeness[..., None])).sum(axis=1).argmax(axis=1)
         typicality[rows] = likeness.mean(axis=1)
     found[fit] = groups
     found[typicality < _OUTLYING * np.median(typicality[fit])] = -1
-    sizes = np.bincount(found[found >= 0])
-    return np.where(found < 0, -1, np.argsort(np.argsort(-sizes, kind="stable"))[found])
+    return found
 
 
 def _distinct_groups(centred: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
@@ -84,5 +94,4 @@ def _silhouette(points: np.ndarray, groups: np.ndarray) -> float:
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
-    vectors = vectors.astype(np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return normalize(vectors.astype(np.float32))

@@ -1,14 +1,13 @@
 """`update`: a later scan for each run, of what is new or changed in its source.
 
-`listing` reads the source again and `difference` compares it with the catalog. `relatives` finds which images are
-evidence, `rescanning` applies the stored detectors, and `rescoring` hands all hits to the pipeline's scorer. `job` runs
-these, and `changes` says what came of it.
+`listing` reads the source again and `difference` compares it with the catalog. `regrouping` labels a source that has no
+labels, `relatives` finds which images are evidence, `rescanning` applies the stored detectors, and `rescoring` hands
+all hits to the pipeline's scorer. `job` runs these, and `changes` says what came of it.
 """
 
 from mining.catalog import Catalog
-from mining.catalog.layout import StoredRun
 from mining.catalog.superseding import question
-from mining.errors import InputError
+from mining.errors import InputError, Outage
 from mining.execution.engine import Engine, Runner
 from mining.execution.importing import collector_paused
 from mining.execution.progress import Progress
@@ -33,12 +32,18 @@ def update(
     `images` is where the source is now, and `weights` where a run's own weights file is.
     """
     catalog = Catalog.current(catalog)
-    runner, sources = Runner(engine, progress, device), Sources(catalog, images)
-    refusals = {run.run_id: why for run in catalog.runs if (why := _why_not_updated(run))}
-    if len(refusals) == len(catalog.runs):
-        raise InputError(" ".join(refusals.values()) or f"{catalog.location} has no runs to update.")
-    listed = [(run, sources.population(run)) for run in catalog.runs if run.run_id not in refusals]
-    for note in *refusals.values(), *sources.notes:
+    runner = Runner(engine, progress, device)
+    sources, listed, refusals = Sources(catalog, images, runner), [], []
+    for run in catalog.runs:
+        try:
+            listed.append((run, sources.population(run)))
+        except InputError as error:
+            if not question(run) or isinstance(error, Outage):
+                raise
+            refusals.append(f"The run {run.run_id} cannot be updated. {error}")  # which must not hold up the others
+    if not listed:
+        raise InputError(" ".join(refusals) or f"{catalog.location} has no runs to update.")
+    for note in *refusals, *sources.notes:
         runner.progress.note(note)
 
     with collector_paused():
@@ -46,10 +51,3 @@ def update(
 
     with runner.computing():
         return [update_run(catalog, run, population, weights, runner) for run, population in listed]
-
-
-def _why_not_updated(run: StoredRun) -> str | None:
-    if not (asked := question(run)):
-        return None
-    how = " and ".join("no labels" if option == "groups" else f"--{option}" for option in asked)
-    return f"The run {run.run_id} cannot be updated, because it was mined with {how}. Mine it again."

@@ -28,6 +28,7 @@ from mining.targets.target import eligible_for_any
 from mining.updating.changes import Changes
 from mining.updating.difference import Difference, differs
 from mining.updating.drift import find_drift
+from mining.updating.regrouping import with_stored_groups
 from mining.updating.relatives import current_copies, seen_by_miners
 from mining.updating.rescanning import READ_FACTS, RunDetectors, Scanner
 from mining.updating.rescoring import Rescored, named_instances, rescore
@@ -62,7 +63,9 @@ def update_run(
             population.sources, load_embedder(run, weights), staging, resume / "features", runner
         )
         difference = Difference.of(catalog, run, population, embedder.cache, runner)
-        detectors = RunDetectors.of(run, population)
+        if run.settings.question.groups:
+            difference = with_stored_groups(difference, embedder, runner)
+        detectors = RunDetectors.of(run, difference.population)
         checkpoints = Checkpoints.in_folder(resume, embedder.features_key)
         in_panel = _panel(difference, detectors, run.settings.sample.panel)
         scanner = Scanner(detectors, difference, in_panel, embedder, checkpoints, runner)

@@ -13,7 +13,9 @@ from mining.catalog.pictures import MOVED_HINT, Pictures
 from mining.catalog.trust import check_may_open
 from mining.collection import Collection, SourceOptions, UnreadableImage, read_collection
 from mining.errors import InputError
+from mining.execution.engine import Runner
 from mining.io.storage import Location, absolute
+from mining.pipeline.asking import selected, stratified
 from mining.settings import parse_options
 from mining.targets import Population, rows_by_category
 
@@ -34,25 +36,33 @@ _AS_STORED = """
 class Sources:
     """Lists each source once, however many runs have mined it. `images` is where the user says that they are now."""
 
-    def __init__(self, catalog: Catalog, images: Location | None) -> None:
-        self._catalog, self._pictures = catalog, Pictures(catalog, images)
+    def __init__(self, catalog: Catalog, images: Location | None, runner: Runner) -> None:
+        self._catalog, self._pictures, self._runner = catalog, Pictures(catalog, images), runner
         self._given = None if images is None else absolute(images)
         self._listed: dict[tuple[str, str], Collection] = {}
         self.notes: list[str] = []
 
     def population(self, run: StoredRun) -> Population:
-        """Its `categories` are those of the run that the source still has."""
-        row = run.row
+        """Its `categories` are those of the run that the source still has. Found groups are not among them yet."""
+        row, asked = run.row, run.settings.question
+        if asked.predictions is not None:
+            raise InputError(
+                "It explains a model's errors, and its patterns were chosen and tested on those very errors. "
+                "For new images or predictions, run `mine --predictions` again, which embeds only what is new."
+            )
         options = parse_options(SourceOptions, run.settings.source, "source")
         collection = self._collection(run, False, options)
         other = self._collection(run, True, SourceOptions()) if row["reference_root"] else None
         present = rows_by_category(collection.images)
         categories = [name for name in row["categories"] if name in present]
-        if row["categories"] and not categories:
+        if asked.groups and present:
+            raise InputError(f"{collection.source} had no labels when it was mined, and has some now. Mine it again.")
+        if row["categories"] and not categories and not asked.groups:
             raise InputError(f"{collection.source} has none of the categories that were mined. Mine it again.")
         if row["reference"] is not None and other is None and row["reference"] not in present:
             raise InputError(f"{collection.source} has lost {row['reference']!r}, which was mined against. Mine again.")
-        return Population(collection, row["reference"], other, categories)
+        population = Population(collection, row["reference"], other, categories)
+        return population if asked.within is None else stratified(population, asked.within, self._runner)
 
     def _collection(self, run: StoredRun, is_reference: bool, options: SourceOptions) -> Collection:
         source, root = (run.row[name] for name in (("source", "root"), ("reference", "reference_root"))[is_reference])
@@ -62,6 +72,8 @@ class Sources:
             self._listed[key] = self._read(location, options, bool(run.row["categories"]) and not is_reference)
             self.notes += [f"{source} is now at {location}."] * (location != source) + [*self._listed[key].notes]
         listed = self._listed[key]
+        if (condition := run.settings.question.where) is not None and not is_reference:
+            listed = selected(listed, condition, self._runner)
         asked = {"source": source, "own_split": listed.own_split, "run": run.run_id, "is_reference": is_reference}
         images = self._catalog.query(_AS_STORED, asked, {"listed": listed.images})
         return replace(listed, images=images.cast(listed.images.schema))

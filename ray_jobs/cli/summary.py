@@ -7,6 +7,7 @@ from mining.catalog import Catalog
 from mining.catalog.audit import UNSURE, Audit, audits_of
 from mining.catalog.layout import StoredRun
 from mining.catalog.superseding import question
+from mining.catalog.views import IS_OUTLIER
 from mining.io.names import some
 from mining.targets.errors import ANY_CLASS
 from ray_jobs.cli.output import printable
@@ -38,11 +39,15 @@ def _groups(catalog: Catalog, run: StoredRun) -> Iterator[str]:
     images = "FROM all_images WHERE run_id = ? AND status = 'ok'"
     counted = f"SELECT categories[1], count(*) {images} AND len(categories) > 0 GROUP BY ALL ORDER BY 1"
     sizes = catalog.query(counted, [run.run_id])[1].to_pylist()
-    yield f"Groups: {len(sizes):,}, of {some(f'{size:,}' for size in sizes)} images"
-    yield "  They come from the same features as the patterns. So a confirmed pattern describes its group,"
-    yield "  and does not show that the group is a real kind."
-    outliers = catalog.query(f"SELECT path {images} AND len(categories) = 0 ORDER BY path", [run.run_id])[0].to_pylist()
-    yield f"Outliers: {len(outliers):,} in no group ({some(outliers, 5)})" if outliers else "Outliers: none found"
+    if sizes:
+        yield f"Groups: {len(sizes):,}, of {some(f'{size:,}' for size in sizes)} images"
+        yield "  They come from the same features as the patterns. So a confirmed pattern describes its group,"
+        yield "  and does not show that the group is a real kind."
+    else:
+        yield "Groups: none found. The images have no labels and fall into no distinct groups, so none were compared."
+        yield "  Put each category in a folder of its own, or use --method upm for the parts of one kind of object."
+    outliers = catalog.query(f"SELECT path {images} AND {IS_OUTLIER} ORDER BY path", [run.run_id])[0].to_pylist()
+    yield f"Outliers: {len(outliers):,} unlike the rest ({some(outliers, 5)})" if outliers else "Outliers: none found"
 
 
 def _causes(catalog: Catalog, run: StoredRun) -> Iterator[str]:
@@ -90,6 +95,8 @@ def _skipped(catalog: Catalog, run: StoredRun) -> Iterator[str]:
 
 
 def _patterns(catalog: Catalog, run: StoredRun) -> Iterator[str]:
+    if "groups" in question(run) and not run.row["categories"] and run.row["audit"]:
+        return  # nothing was mined, as the lines on groups say
     patterns = catalog.query("SELECT category, confirmed FROM all_patterns WHERE run_id = ?", [run.run_id])
     confirmed = patterns.filter(patterns["confirmed"])
     categories = set(confirmed["category"].drop_null().to_pylist())

@@ -49,6 +49,22 @@ def test_a_folder_without_labels_gets_groups_with_patterns_and_its_copies(tiny, 
     print_summary(catalog)
     assert "does not show that the group is a real kind" in capsys.readouterr().out
 
+    for number in range(3):
+        picture = Image.fromarray(random.integers(96, 160, (4, 4, 3), np.uint8)).resize((32, 32))
+        picture.paste(("red", "lime", "blue")[number], (9, 9, 23, 23))
+        picture.save(folder / f"new {number}.png")
+    [changes] = mining.update(catalog)
+    assert (len(changes.added), changes.relabelled, changes.new_categories) == (3, [], [])
+    now = mining.Catalog(tmp_path / "out").query("SELECT categories[1] FROM images WHERE status = 'ok' ORDER BY path")
+    assert now[0].to_pylist() == groups + groups[:3]
+
+
+def test_without_groups_a_stranger_is_still_an_outlier():
+    random = np.random.default_rng(0)
+    points = random.normal(size=64) + 0.5 * random.normal(size=(60, 64))
+    points[[3, 50]] = random.normal(size=(2, 64))
+    assert np.flatnonzero(find_groups(points, np.arange(36), seed=0)).tolist() == [3, 50]
+
 
 def test_noise_is_refused_and_not_confirmed(tiny, tmp_path):
     random = np.random.default_rng(0)
@@ -57,5 +73,5 @@ def test_noise_is_refused_and_not_confirmed(tiny, tmp_path):
         Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((32, 32)).save(
             folder / f"{number}.png"
         )
-    with pytest.raises(mining.InputError, match="no distinct groups"):
+    with pytest.raises(mining.InputError, match="has no categories"):
         mining.mine(folder, tmp_path / "out", **tiny)

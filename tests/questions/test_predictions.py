@@ -1,6 +1,7 @@
 """`--predictions`: reading them, the search for slices, and the job."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import mining
 from mining.collection import read_collection
 from mining.collection.tables.predictions import read_predictions
 from mining.execution.engine import LocalEngine
+from mining.execution.progress import Progress
 from mining.features.embedder import Embedder
 from mining.pipeline import explaining
 from mining.validation.slices import Errors, errors_needed, find_slices
@@ -61,10 +63,11 @@ def test_a_table_that_cannot_be_used_is_refused(pets, write_csv, tmp_path, heade
         mining.mine(pets.source, tmp_path / "out", predictions=write_csv(header, [row]))
 
 
-def search(scores, wrong, classes, seed=0):
+def search(scores, wrong, classes, seed=0, areas=None):
     errors = [Errors(among, wrong & among) for among in (classes >= 0, classes == 0, classes == 1)]
     priors = np.full(scores.shape[1], 1 / scores.shape[1])
-    slices = find_slices(scores, priors, np.zeros(len(priors), bool), errors, classes, seed)
+    areas = scores[:, :0] if areas is None else areas
+    slices = find_slices(scores, priors, np.zeros(len(priors), bool), areas, errors, classes, seed)
     return [each for each in slices if each.p_value <= 0.05]
 
 
@@ -76,6 +79,16 @@ def test_a_shared_cause_is_pooled_and_another_stays_with_its_class():
     shared, own = sorted(search(scores, random.random(400) < chances, classes))
     assert (shared.errors, shared.candidate in (3, 4), own.errors, own.candidate) == (0, True, 2, 7)
     assert own.threshold == pytest.approx(0.85, abs=0.03)
+
+
+def test_of_words_that_find_the_same_images_the_one_that_fills_them_is_taken():
+    random, classes, cause = np.random.default_rng(0), np.arange(200) % 2, np.arange(200) < 20
+    scores, areas = random.random((2, 200, 3))
+    scores[:20, 0] += 1  # a background's edge
+    scores[2:20, 1] += 1  # the background, which is missed twice
+    areas[cause] += [0.1, 0.5, 0.9]  # the last has nothing to do with the errors
+    assert [each.candidate for each in search(scores, cause, classes)] == [0]
+    assert search(scores, cause, classes, areas=areas)[0].candidate == 1
 
 
 def test_random_errors_are_seldom_explained_even_if_one_class_is_harder():
@@ -148,6 +161,9 @@ def test_the_cause_of_the_errors_is_boxed_and_the_plain_run_stays(write_csv, tin
     assert "no cause stands out in 8 errors" in capsys.readouterr().out
     assert len(catalog.runs) == 3 and catalog.patterns("a") == plain.patterns("a")
     assert catalog.query("FROM images ORDER BY path") == plain.query("FROM images ORDER BY path")
+
+    [changes] = mining.update(catalog, progress=(told := Mock(wraps=Progress())))
+    assert changes.run_id == plain.runs[0].run_id and "run `mine --predictions` again" in str(told.note.mock_calls)
 
     def first_known(_population, _rows, candidates, _seed):
         assert {row["pattern_id"] for row in candidates.known} == set(mined["pattern_id"].to_pylist())

@@ -238,13 +238,6 @@ def test_the_source_that_was_mined_against_is_followed_too(tiny, tmp_path):
     assert after.as_py() == before.as_py() + 2
 
 
-def test_a_run_with_a_question_is_refused_by_name(tmp_path, original, tiny):
-    config = {"audit": {"overlays": False, "styles": False}}
-    asked = mining.mine(original[1], tmp_path, where="path < 'red'", category="blue", config=config, **tiny)
-    with pytest.raises(InputError, match="mined with --where"):
-        mining.update(asked)
-
-
 @pytest.mark.slow
 def test_a_catalog_of_format_1_is_updated_with_all_of_its_methods(tmp_path):
     home = shutil.copytree(STORED / "format-1", tmp_path / "home")
@@ -268,3 +261,28 @@ def test_drift_is_rare_without_a_change_and_agrees_with_scipy():
     [drift] = find_drift("a", [target], found, rows < 60, rows >= 60)
     assert (drift.earlier_hits, drift.earlier_images, drift.new_hits, drift.new_images) == (50, 60, 10, 40)
     assert drift.q_value == pytest.approx(2 * stats.fisher_exact([[50, 10], [10, 30]], "greater").pvalue)
+
+
+def test_a_run_with_where_and_within_takes_the_images_that_satisfy_it_and_tests_within_strata(original, tiny, tmp_path):
+    photos, table = original[1], tmp_path / "labels.csv"
+    files = sorted(file for category in ("blue", "red") for file in (photos / category).iterdir())
+
+    def write(site_of, ages):
+        rows = [f"{file},{file.parent.name},{site_of(file)},{ages(int(file.stem))}" for file in files]
+        table.write_text("\n".join(["path,label,site,age", *rows]))
+
+    write(lambda file: "ab"[int(file.stem) % 2], lambda number: 30 * (number < 32))
+    config = {"audit": {"overlays": False, "styles": False}}
+    asked = mining.mine(
+        table, tmp_path / "out", where="age > 18", within="site", category="blue", config=config, **tiny
+    )
+    confirmed = asked.patterns()["pattern_id"].to_pylist()
+    write(lambda file: "ab"[int(file.stem) % 2], lambda number: 30 * (0 < number < 34))
+    [changes] = mining.update(asked)
+    assert [Path(path).stem for path in changes.added + changes.removed] == ["032", "033"] * 2 + ["000"] * 2
+    assert confirmed and not changes.no_longer_confirmed
+    write(lambda file: file.parent.name, lambda number: 30 * (0 < number < 34))  # now the site explains it all
+    assert mining.update(asked)[0].no_longer_confirmed == confirmed
+    write(lambda file: "a", lambda number: 0)
+    with pytest.raises(InputError, match=r"cannot be updated\. None of the 72 images satisfies"):
+        mining.update(asked)

@@ -113,16 +113,17 @@ class Audit:
         stated = next(filter(None, map(_looked_for, reversed(self.runs))), {})
         scopes = {}
         if stated.get("images"):
+            whose = "a class's" if self.images.names else "the"
             scopes[Kind.MARK] = (
                 f"Searched {stated['images']:,} images for text, logos and stamps. The smallest that this run could "
                 f"have seen is {stated['smallest_mark']:.1%} of an image's side high, "
-                f"in {stated['fewest_marked']:,} of a class's searched images."
+                f"in {stated['fewest_marked']:,} of {whose} searched images."
             )
         elif any(found.kind == Kind.MARK for found in self.findings):
             scopes[Kind.MARK] = "Only large marks that became patterns. Small, faint and rare ones were not looked for."
         if stated.get("styles"):
             scopes[Kind.STYLE] = f"Compared {', '.join(stated['styles'])}."
-        if stated.get("backgrounds"):
+        if stated.get("backgrounds") and self.images.names:
             scopes[Kind.BACKGROUND] = "Checked whether each pattern lies on the subject or beside it."
         if any(_has(run, COPIES_FILE) for run in self.runs):
             copied = np.union1d(self._copy_pairs["row"], self._copy_pairs["other_row"])

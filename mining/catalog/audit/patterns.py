@@ -104,7 +104,7 @@ def _repeats(found: AuditFinding, earlier: AuditFinding) -> bool:
 
 
 def _caveats(group: list[Row], audited: set[str]) -> Iterator[str]:
-    if not any(pattern["confirmed"] for pattern in group):
+    if not any(pattern["confirmed"] or pattern["category"] is None for pattern in group):
         yield "Too few, or too evenly spread, to tie to the class."
     if any(
         pattern["category"] is not None
