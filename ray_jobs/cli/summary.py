@@ -60,8 +60,7 @@ def _causes(catalog: Catalog, run: StoredRun) -> Iterator[str]:
         example = "".join(f", as in {each['path']}{place.format(**each)}" for each in best)
         yield f"  {json.loads(cause['details'])['errors']['summary']} (q = {cause['q_value']:.2g}):"
         yield f"    pattern {cause['pattern_id']}, {cause['shortcut_reason'] or 'a region'}{example}"
-    if notes:
-        yield f"Too few errors to rule out a cause in one class alone: {some(notes)}."
+    yield from _notes(notes, indent="")
 
 
 def _audit(audit: Audit) -> Iterator[str]:
@@ -102,7 +101,10 @@ def _patterns(catalog: Catalog, run: StoredRun) -> Iterator[str]:
     categories = set(confirmed["category"].drop_null().to_pylist())
     where = f" in {len(categories):,} {'category' if len(categories) == 1 else 'categories'}" if categories else ""
     yield f"{run.row['method']}: {len(confirmed):,} of {len(patterns):,} patterns confirmed{where}"
-    notes = json.loads(run.row["category_notes"])
-    yield from (f"  {name}: {note}" for name, note in list(notes.items())[:_MOST_NAMED])
+    yield from _notes(json.loads(run.row["category_notes"]), indent="  ")
+
+
+def _notes(notes: dict[str, str], indent: str) -> Iterator[str]:
+    yield from (f"{indent}{name}: {note}" for name, note in list(notes.items())[:_MOST_NAMED])
     if len(notes) > _MOST_NAMED:
-        yield f"  Likewise: {some(list(notes)[_MOST_NAMED:], 50)}"
+        yield f"{indent}Likewise: {some(list(notes)[_MOST_NAMED:], 50)}"
