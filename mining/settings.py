@@ -64,6 +64,8 @@ class SelectionSettings(Options):
     painted_images: int = Field(default=16, ge=1)
     overlay_share: float = Field(default=0.25, ge=0)
 
+    least_alikeness: float = 0.8
+    matched_crops: int = Field(default=3, ge=1)
     least_backdrop: float = 0.035
     least_prominence: float = 0.17
     foreign_likeness: float = Field(default=0.15, ge=-1, le=1)

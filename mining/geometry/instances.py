@@ -12,6 +12,7 @@ from mining.geometry.regions import peak_boxes
 # Heights are shares of the way from a map's median to its peak.
 _PARTING_HEIGHT = 0.6  # two places are two instances if the response falls below this between them
 _LEAST_HEIGHT = 0.75  # a lower peak only resembles the pattern, as a tail does a wing
+_SPOT_HEIGHT = 0.4  # in place of both for spots, which differ much in strength
 _NEIGHBOURS = np.pad(np.ones((1, 3, 3), bool), ((1, 1), (0, 0), (0, 0)))  # also diagonal ones, within one map
 
 
@@ -38,33 +39,42 @@ class Instances(NamedTuple):
         return positions - np.maximum.accumulate(positions * starts)
 
 
-def map_instances(maps: np.ndarray, thresholds: np.ndarray, levels: np.ndarray) -> Instances:
-    """The peaks of [images, patterns, rows, columns] that reach their pattern's threshold, boxed at its level."""
+def map_instances(
+    maps: np.ndarray, thresholds: np.ndarray, levels: np.ndarray, is_spot: np.ndarray | bool = False
+) -> Instances:
+    """The peaks of [images, patterns, rows, columns] that reach their pattern's threshold, boxed at its level.
+
+    The threshold of a spot is for an image's strongest. The others there score between the two, by their height.
+    """
     peaks = maps.max(axis=(2, 3))
     image, pattern = np.nonzero(peaks >= thresholds)
     found = maps[image, pattern]
     best = Instances(image, pattern, peaks[image, pattern], peak_boxes(found, levels[pattern]))
     if not len(found):
         return best
-    source, alone = _further_peaks(found, thresholds[pattern])
-    boxes = peak_boxes(alone, levels[pattern[source]])
-    further = Instances(image[source], pattern[source], alone.max(axis=(1, 2)), boxes)
+    least, is_spot = thresholds[pattern], np.broadcast_to(is_spot, len(levels))[pattern]
+    source, alone, shares = _further_peaks(found, np.where(is_spot, -np.inf, least), is_spot)
+    scores, spots = alone.max(axis=(1, 2)), is_spot[source] & np.isfinite(least[source])
+    scores[spots] = least[source[spots]] + shares[spots] * (best.score - least)[source[spots]]
+    further = Instances(image[source], pattern[source], scores, peak_boxes(alone, levels[pattern[source]]))
     return suppressed(Instances.joined([best, further]))
 
 
-def _further_peaks(maps: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each high peak but the highest of [maps, rows, columns]: which map has it, and that map with it alone."""
+def _further_peaks(maps: np.ndarray, thresholds: np.ndarray, is_spot: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each high peak but the highest of [maps, rows, columns]: its map's index, that map with it alone, its height."""
     flat = maps.reshape(len(maps), -1)
     floors = np.median(flat, axis=1)[:, None, None]
     heights = flat.max(axis=1)[:, None, None] - floors
-    regions, _ = ndimage.label(maps >= floors + _PARTING_HEIGHT * heights, _NEIGHBOURS)
+    parting, least = np.where(is_spot, _SPOT_HEIGHT, [[_PARTING_HEIGHT], [_LEAST_HEIGHT]])[..., None, None].astype("f")
+    regions, _ = ndimage.label(maps >= floors + parting * heights, _NEIGHBOURS)
     best = regions.reshape(flat.shape)[np.arange(len(maps)), flat.argmax(axis=1)][:, None, None]
-    high = (maps >= np.maximum(floors + _LEAST_HEIGHT * heights, thresholds[:, None, None])) & (regions != best)
+    high = (maps >= np.maximum(floors + least * heights, thresholds[:, None, None])) & (regions != best)
     labels, firsts = np.unique(regions[high], return_index=True)
     source = np.nonzero(high)[0][firsts]
     own = regions[source] == labels[:, None, None]
     others = ndimage.binary_dilation((regions[source] > 0) & ~own, _NEIGHBOURS) & ~own
-    return source, np.where(others, floors[source], maps[source])
+    alone = np.where(others, floors[source], maps[source])
+    return source, alone, ((alone - floors[source]) / np.maximum(heights[source], 1e-12)).max(axis=(1, 2))
 
 
 def suppressed(instances: Instances) -> Instances:

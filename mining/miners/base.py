@@ -23,6 +23,8 @@ from mining.settings import Options
 UNSEEN_SCORES = "unseen_scores"
 # Under this name they may say which of the own images have each mark, [patterns, own images]; none for other patterns.
 MARKED_IMAGES = "marked_images"
+# Under this name detectors may say which are spots, [patterns]: small things, of which an image may have many.
+IS_SPOT = "is_spot"
 Differentiable = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # from pixels to maps and pooled vectors
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 
@@ -65,6 +67,7 @@ class Task:
     reference_overlays: Sequence[np.ndarray] = ()  # the same for each image of the reference
     # For each own image, [rows, columns]: above zero on the subject, and below it on the background.
     prominence: Sequence[np.ndarray] = ()  # empty where the place is the subject
+    images_are_alike: bool = False  # in the whole collection, so that small things may be all that differs
 
 
 class Detections(NamedTuple):
@@ -129,7 +132,8 @@ class Miner(ABC, Generic[MinerOptions]):
     def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
         """Every place that reaches its pattern's threshold, by image and pattern, and that of `detect` first."""
         levels = detectors.get("level", np.full(pattern_count(detectors), HALF_HEIGHT))
-        return map_instances(self.respond(shared, detectors, features), detectors["threshold"], levels)
+        maps = self.respond(shared, detectors, features)
+        return map_instances(maps, detectors["threshold"], levels, spots_among(detectors))
 
     def likeness(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
         """[images, patterns]: what the locality check compares between images and crops, so it must survive a zoom."""
@@ -151,6 +155,11 @@ class Miner(ABC, Generic[MinerOptions]):
 
 def pattern_count(detectors: Arrays) -> int:
     return len(next(iter(detectors.values()), ()))
+
+
+def spots_among(detectors: Arrays) -> np.ndarray:
+    """[patterns]: whether each is a spot."""
+    return detectors.get(IS_SPOT, np.zeros(pattern_count(detectors), bool))
 
 
 def take(detectors: Arrays, patterns: int | Sequence[int] | np.ndarray) -> Arrays:

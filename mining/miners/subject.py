@@ -5,9 +5,10 @@ import torch
 from torch.nn.functional import normalize
 
 from mining.features.maps import FeatureSet
-from mining.features.tokens import as_tensor, unit_tokens
+from mining.features.tokens import as_tensor, peak_responses, unit_tokens
 
 _CENTRE, _RIM = 1 / 6, 0.4  # how far from the image's middle the one ends and the other begins, as shares of the side
+_COMPARED_IMAGES, _TOKENS_AN_IMAGE = 128, 128
 
 
 def backdrop(features: FeatureSet, mean: np.ndarray) -> float:
@@ -18,6 +19,19 @@ def backdrop(features: FeatureSet, mean: np.ndarray) -> float:
     columns = np.concatenate([grid[:, [0, grid.shape[1] // 2, -1]] for grid in features.grids])
     left, middle, right = unit_tokens(columns[:, None], mean).unbind(dim=1)
     return float((left * right - (left + right) / 2 * middle).sum(dim=1).mean())
+
+
+def alikeness(features: FeatureSet) -> float:
+    """The median cosine between a token and the nearest one in other images.
+
+    It is high where all pictures show one surface, or one kind of thing in one way, as in an inspection.
+    """
+    random = np.random.default_rng(0)
+    cells = (grid.reshape(-1, grid.shape[-1]) for grid in features[:_COMPARED_IMAGES].grids)
+    drawn = np.stack([random.choice(each, _TOKENS_AN_IMAGE) for each in cells])
+    tokens, asked = normalize(as_tensor(drawn).float(), dim=2), max(len(drawn) // 4, 1)
+    probes = tokens[:asked, : _TOKENS_AN_IMAGE // 8].flatten(0, 1)
+    return float(peak_responses(probes, tokens[asked:]).amax(dim=0).median()) if len(tokens) > 1 else 0.0
 
 
 def prominence_maps(features: FeatureSet, mean: np.ndarray) -> list[np.ndarray]:

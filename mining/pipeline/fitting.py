@@ -17,7 +17,7 @@ from mining.features.tokens import mean_token
 from mining.io.digests import digest, seed_for
 from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
-from mining.miners.subject import backdrop, prominence_maps
+from mining.miners.subject import alikeness, backdrop, prominence_maps
 from mining.pipeline.auditing import MOST_EVERYWHERE, Audit
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
 from mining.pipeline.sampling import Samples
@@ -86,6 +86,7 @@ class _Fitter:
     miner: Miner[Any]
     shared: Arrays
     mean: np.ndarray | None  # of the collection's tokens; None where the place is the subject
+    images_are_alike: bool
     reference: Sample
     reference_overlays: Sequence[np.ndarray]
     settings: Settings
@@ -119,7 +120,8 @@ class _Fitter:
         # In a target that is half of all images, firing everywhere has a fine F1. Judge it as if it were rarer.
         share = min(unit.share, self.settings.selection.largest_share)
         overlays = [self.reference_overlays[image] for image in unit.negatives] if self.reference_overlays else []
-        return Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold, unit.overlays, overlays)
+        task = Task(unit.target, positives, negatives, share, self.shared, seed, unit.fold, unit.overlays, overlays)
+        return replace(task, images_are_alike=self.images_are_alike)
 
     def _resumed(self, step: str, unit: _Unit, make: Callable[[], Result]) -> Result:
         inputs = unit.target, unit.fold, unit.share, unit.negatives, _key(unit.positives, unit.overlays)
@@ -144,7 +146,8 @@ def fit(
     reference = samples.sample(samples.rows.reference)
     overlays = audit.boxes_in(samples.rows.reference) if audit else []
     checkpoints = checkpoints.also_from(arrays_digest(shared), arrays_digest(framing), _key(reference, overlays))
-    fitter = _Fitter(method, miner, shared, mean, reference, overlays, settings, checkpoints)
+    are_alike = bool(framing["alikeness"] >= settings.selection.least_alikeness)
+    fitter = _Fitter(method, miner, shared, mean, are_alike, reference, overlays, settings, checkpoints)
     units = [_unit(target, samples, audit) for target in targets]
 
     # Without folds a target is fitted where it is finished, which saves loading its features twice.
@@ -185,12 +188,13 @@ def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:
 
 
 def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> tuple[Arrays, Arrays]:
-    """What the miner's targets share; and the sample's "mean" token and its "backdrop"."""
+    """What the miner's targets share; and the sample's "mean" token, its "backdrop" and its "alikeness"."""
     sample = replace(sample)  # a fresh one, whose features are freed on return
 
     def frame() -> Result:
         mean = mean_token(sample.features.grids)
-        return {"mean": mean, "backdrop": np.array(backdrop(sample.features, mean))}, None
+        measures = {"backdrop": backdrop(sample.features, mean), "alikeness": alikeness(sample.features)}
+        return {"mean": mean} | {name: np.array(value) for name, value in measures.items()}, None
 
     shared, _ = checkpoints.also_from("prepare", _key(sample)).load_or_make(lambda: (miner.prepare(sample, seed), None))
     return shared, checkpoints.also_from("frame", _key(sample)).load_or_make(frame)[0]

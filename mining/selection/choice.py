@@ -26,11 +26,12 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
         return Selection({}, [])
     evidence = gather_evidence(miner, task, candidates, settings)
     merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
-    order = np.lexsort((-merit, ~evidence.is_mark))  # marks first: their F1 is low by nature
+    # What lies near a spot is judged without it. Marks come next: their F1 is low by nature.
+    order = np.lexsort((-merit, ~evidence.is_mark, ~evidence.is_spot))
     chooser = _Chooser(task, evidence, LocalityCheck(miner, task, evidence, settings), settings)
     # A candidate can fire in the right images and point at anything there, because every token knows its image.
     best_sameness = evidence.sameness.max(where=(evidence.f1 > 0) & ~evidence.is_rigid, initial=0)
-    eligible = (evidence.f1 > 0) & (evidence.sameness >= settings.least_sameness * best_sameness)
+    eligible = (evidence.f1 > 0) & (evidence.is_spot | (evidence.sameness >= settings.least_sameness * best_sameness))
     if near_misses := chooser.consider(order[eligible[order]].tolist()):
         chooser.consider(widen(miner, task, evidence, np.array(near_misses), settings).tolist())
 
@@ -84,7 +85,7 @@ class _Chooser:
         """Each group has its own places and checks, so that none crowds out another."""
         if self._evidence.is_mark[pattern]:
             return "mark"
-        return "background" if is_background(self._task, *self._evidence.occurrences(pattern)) else "subject"
+        return "background" if is_background(self._task, self._evidence, pattern) else "subject"
 
     def _has_room(self, group: str, better: list[int]) -> bool:
         settings = self._settings

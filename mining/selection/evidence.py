@@ -13,7 +13,7 @@ from mining.geometry.cells import cell_size, cells_at
 from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
 from mining.geometry.repeats import is_repeat
-from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, take
+from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, spots_among, take
 from mining.selection.overlays import at_overlays, owed_to_overlays
 from mining.settings import SelectionSettings
 from mining.validation.thresholds import best_thresholds, standing_out
@@ -30,7 +30,8 @@ class Evidence:
     boxes: np.ndarray
     f1: np.ndarray  # zero if no threshold makes the pattern stand out, or only overlays do
     is_mark: np.ndarray
-    is_rigid: np.ndarray  # a mark, or more alike across images than natural parts are
+    is_spot: np.ndarray
+    is_rigid: np.ndarray  # a mark, a spot, or more alike across images than natural parts are
     sameness: np.ndarray  # how alike its occurrences look, as a cosine
     focus: np.ndarray  # 1 if the pattern responds in one place only, and 0 if as strongly somewhere else
     instances: Instances  # in the first images
@@ -66,10 +67,11 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     """Each candidate's threshold and boxes, and the measures that it is ranked by."""
     detectors = {name: array for name, array in candidates.items() if name not in (UNSEEN_SCORES, MARKED_IMAGES)}
     marked = candidates.get(MARKED_IMAGES, np.zeros((pattern_count(detectors), len(task.own)), bool)).T
-    is_mark = marked.sum(axis=0) > 0
+    is_mark, is_spot = marked.sum(axis=0) > 0, spots_among(detectors)
     maps = _response_maps(miner, task, detectors, settings)
     detectors["level"] = _levels(maps, settings.box_level, settings)
-    detectors["level"][is_mark] = detectors["level"][is_mark].clip(min=settings.mark_box_level)
+    is_sharp = is_mark | is_spot
+    detectors["level"][is_sharp] = detectors["level"][is_sharp].clip(min=settings.mark_box_level)
     found = _detect(miner, task, detectors, task.own.features)
     if UNSEEN_SCORES in candidates:
         all_scores = candidates[UNSEEN_SCORES].T
@@ -99,9 +101,10 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
         boxes=found.boxes,
         f1=f1,
         is_mark=is_mark,
-        is_rigid=is_mark | (sameness >= settings.rigid_sameness),
+        is_spot=is_spot,
+        is_rigid=is_sharp | (sameness >= settings.rigid_sameness),
         sameness=sameness,
-        focus=focus.mean(axis=0).filled(0),
+        focus=np.where(is_spot, 1, focus.mean(axis=0).filled(0)),  # a spot's other peaks are other spots
         instances=_instances(miner, task, detectors, settings),
         is_overlaid=is_overlaid,
         mean=mean,

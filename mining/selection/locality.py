@@ -68,6 +68,9 @@ class LocalityCheck:
     def _leads(self, patterns: np.ndarray, left_out: LeftOut, quantile: float) -> tuple[np.ndarray, np.ndarray]:
         """How far each pattern's occurrence at this quantile scores above the reference: in its image, and cropped."""
         own, (image_baseline, crop_baseline) = self._task.own, self._baselines
+        if self._task.images_are_alike:
+            crop_baseline = crop_baseline.copy()
+            crop_baseline[patterns] = np.maximum(crop_baseline[patterns], list(map(self._matched_baseline, patterns)))
         images = np.array([each[int(quantile * len(each))] for each in map(self._images_to_crop, patterns)])
         windows = np.array([self._window(i, p, left_out[p]) for i, p in zip(images, patterns, strict=True)])
         in_images = self._likeness(patterns, own.features[images]).diagonal() - image_baseline[patterns]
@@ -87,6 +90,17 @@ class LocalityCheck:
     def _baselines(self) -> list[np.ndarray]:
         """For each candidate, a high score among the reference's images, and one among its crops."""
         return [np.quantile(scores, self._settings.reference_quantile, axis=0) for scores in self._reference_scores()]
+
+    def _matched_baseline(self, pattern: int) -> float:
+        """The best score among crops of what the pattern points at in a few of the reference's images.
+
+        Where images are alike they all have that place, such as a blank area, and random crops would seldom show it.
+        """
+        some, one = self._task.reference.first(self._settings.matched_crops), np.array([pattern])
+        detector = take(self._evidence.detectors, one) | {"threshold": np.array([-np.inf])}
+        [boxes] = some.features.collect(lambda batch: [self._miner.detect(self._task.shared, detector, batch).boxes])
+        windows = [self._grown(box, grid.shape[:2]) for [box], grid in zip(boxes, some.features.grids, strict=True)]
+        return float(self._likeness(one, self._crops(some.files, np.array(windows))).max())
 
     def _reference_scores(self) -> list[np.ndarray]:
         """[images, candidates] in some of the reference's images, and in random crops of them.
@@ -118,8 +132,7 @@ class LocalityCheck:
         """The pattern's box, grown to the smallest window, then cut back to leave out overlays and those patterns."""
         [(_, features)] = self._task.own.features[[image]].by_shape()
         box = self._evidence.boxes[image, pattern]
-        smallest = self._settings.window_cells * cell_size(*features.shape)
-        window = around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
+        window = self._grown(box, features.shape)
         others = list(self._task.overlays[image]) if self._task.overlays else []
         if present := [other for other in left_out if self._evidence.occurs[image, other]]:
             detectors = take(self._evidence.detectors, present)
@@ -127,6 +140,10 @@ class LocalityCheck:
         for other in others:
             window = _without(window, scaled(other, self._settings.left_out_scale), centres(box))
         return window
+
+    def _grown(self, box: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        smallest = self._settings.window_cells * cell_size(*shape)
+        return around(centres(box), np.maximum(box[2:] - box[:2], smallest).clip(max=1))
 
 
 def _without(window: np.ndarray, box: np.ndarray, point: np.ndarray) -> np.ndarray:

@@ -22,10 +22,11 @@ class Role(NamedTuple):
         return {"role": self.name, "likely_shortcut": self.name != "subject", "shortcut_reason": self.reason}
 
 
-def is_background(task: Task, images: np.ndarray, boxes: np.ndarray) -> bool:
-    """Whether these occurrences lie beside the subject, on the whole."""
-    if not task.prominence:
+def is_background(task: Task, evidence: Evidence, pattern: int) -> bool:
+    """Whether the pattern lies beside the subject, on the whole. A defect is the subject, wherever it lies."""
+    if not task.prominence or evidence.is_spot[pattern]:
         return False
+    images, boxes = evidence.occurrences(pattern)
     return bool(cells_at([task.prominence[image] for image in images], centres(boxes)).mean() < 0)
 
 
@@ -39,7 +40,7 @@ def role_of(task: Task, evidence: Evidence, pattern: int, settings: SelectionSet
         at_edge = np.minimum(points, 1 - points).min(axis=1) < settings.edge_margin
         if at_edge.mean() >= settings.nearly_all and _is_foreign(task, images, points, evidence.mean, settings):
             return Role("mark", "tied to the frame's edge, and unlike the rest of its pictures")
-    if is_background(task, images, boxes):
+    if is_background(task, evidence, pattern):
         return Role("background", "lies beside the subject, in the surroundings")
     return Role("subject")
 

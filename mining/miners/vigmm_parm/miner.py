@@ -1,4 +1,4 @@
-"""The steps in order: marks, the feature queue, the mixture, the response maps and their readouts."""
+"""The steps in order: marks, spots, the feature queue, the mixture, the response maps and their readouts."""
 
 from functools import partial
 
@@ -22,9 +22,10 @@ from mining.features.tokens import (
 from mining.features.whitening import fit_whitening
 from mining.geometry.coverage import coverage
 from mining.geometry.instances import Instances, suppressed
-from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Miner, Sample, Task, take
+from mining.miners.base import IS_SPOT, MARKED_IMAGES, UNSEEN_SCORES, Arrays, Miner, Sample, Task, spots_among, take
 from mining.miners.marks import find_marks
 from mining.miners.places import on_background, own_tokens
+from mining.miners.spots import find_spot
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
 from mining.miners.vigmm_parm.options import VigmmParmOptions
@@ -52,6 +53,9 @@ class VigmmParm(Miner[VigmmParmOptions]):
         if len(queue):
             components = as_tensor(assign_components(_within_images(queue, images), task.seed))
             locators = torch.cat([locators, train_locators(queue, components, own, reference, options)])
+        parts = len(locators)
+        if task.images_are_alike:
+            locators = torch.cat([locators, find_spot(own, reference, options.spots, random)])
         if not len(locators):
             return {}
 
@@ -67,6 +71,7 @@ class VigmmParm(Miner[VigmmParmOptions]):
         readouts, intercepts, unseen = (torch.stack(column) for column in zip(*fits, strict=True))
         detectors = {"locator": locators, "readout": readouts, "intercept": intercepts, UNSEEN_SCORES: unseen}
         detectors[MARKED_IMAGES] = pad(marks.images, (0, 0, 0, len(locators) - len(marks.images)))
+        detectors[IS_SPOT] = torch.arange(len(locators)) >= parts
         return {name: values.cpu().numpy() for name, values in detectors.items()}
 
     def respond(self, shared: Arrays, detectors: Arrays, features: Features) -> np.ndarray:
@@ -78,9 +83,10 @@ class VigmmParm(Miner[VigmmParmOptions]):
         return maps.unflatten(2, features.shape).cpu().numpy()
 
     def instances(self, shared: Arrays, detectors: Arrays, features: Features) -> Instances:
-        """The map has the readout's score at its peak only. A further place scores no more than the readout there."""
+        """The map has the readout's score at its peak only. A further part scores no more than the readout there."""
         found = super().instances(shared, detectors, features)
-        tokens, further = features.derived(whitened_tokens, shared), np.flatnonzero(found.numbers())
+        tokens = features.derived(whitened_tokens, shared)
+        further = np.flatnonzero((found.numbers() > 0) & ~spots_among(detectors)[found.pattern])
         for image in np.unique(found.image[further]).tolist():
             these = further[found.image[further] == image]
             chosen = {name: as_tensor(array) for name, array in take(detectors, found.pattern[these]).items()}

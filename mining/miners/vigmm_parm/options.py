@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from mining.miners.marks import MarkOptions
+from mining.miners.spots import SpotOptions
 from mining.settings import Options
 
 
@@ -17,3 +18,4 @@ class VigmmParmOptions(Options):
     learning_rate: float = Field(default=0.002, gt=0)
     ridge: float = Field(default=0.3, gt=0)
     marks: MarkOptions = MarkOptions()
+    spots: SpotOptions = SpotOptions()
