@@ -112,7 +112,7 @@ if __name__ == "__main__":
     parser.add_argument("--large", action="store_true", help="chips of 40 pixels in 12 megapixels of stone")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    cases = [(texture, list(DEFECTS), (768, 768), 24) for texture in arguments.surfaces]
+    cases = [(texture, list(DEFECTS), (960, 960), 24) for texture in arguments.surfaces]
     cases += [("stone", ["chip"], (3000, 4000), 40)] * arguments.large
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.boards:

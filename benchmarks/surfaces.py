@@ -53,7 +53,7 @@ def _crack(random: np.random.Generator, mask: np.ndarray, centre: np.ndarray, si
     angles = random.uniform(0, np.pi) + random.normal(0, 0.55, 12)
     path = np.cumsum(size / 3 * np.column_stack([np.cos(angles), np.sin(angles)]), axis=0)
     cv2.polylines(mask, [(centre + path - path.mean(axis=0)).astype(np.int32)], False, 255, 1, cv2.LINE_AA)
-    return 0.55
+    return 0.7
 
 
 TEXTURES = {"wood": _wood, "cloth": _cloth, "stone": _stone, "steel": _steel}

@@ -96,7 +96,10 @@ def _settings(
     config: Location | Mapping[str, Any] | None, sections: Mapping[str, Mapping[str, Any]], seed: int | None
 ) -> Settings:
     stated = config if isinstance(config, Mapping | None) else _read_config(config)
-    values = parse_options(Settings, stated or {}).model_dump()
+    parsed = parse_options(Settings, stated or {})
+    values = parsed.model_dump()
+    if sections["backbone"]["image_size"] or parsed.backbone.model_fields_set & {"image_size", "tiles"}:
+        values["resolution"]["most_tiles"] = 1
     for section, options in sections.items():
         values[section] |= {name: value for name, value in options.items() if value is not None}
     for section, file in ("backbone", "weights"), ("question", "predictions"):

@@ -25,6 +25,15 @@ class BackboneSettings(Options):
     tiles: int = Field(default=1, ge=1, le=8)  # a side; each tile is embedded at the image size
 
 
+class ResolutionSettings(Options):
+    """When a finer view is tried. docs/defects.md explains each."""
+
+    most_tiles: int = Field(default=8, ge=1, le=8)  # `mine` sets it to 1 if it is given a size or tiles
+    good_f1: float = Field(default=0.8, ge=0, le=1)
+    weak_share: float = Field(default=0.25, ge=0, le=1)
+    tried_categories: int = Field(default=4, ge=2)
+
+
 class SampleSettings(Options):
     """Bounds that keep the cost of a category independent of the collection's size."""
 
@@ -131,6 +140,7 @@ class QuestionSettings(Options):
 
 class Settings(Options):
     backbone: BackboneSettings = BackboneSettings()
+    resolution: ResolutionSettings = ResolutionSettings()
     sample: SampleSettings = SampleSettings()
     selection: SelectionSettings = SelectionSettings()
     audit: AuditSettings = AuditSettings()

@@ -16,4 +16,8 @@ class Stopwatch:
         self._last = now
 
     def seconds(self, method: str) -> dict[str, float]:
-        return {stage: round(seconds, 3) for stage, owner, seconds in self._laps if owner in (None, method)}
+        totals: dict[str, float] = {}
+        for stage, owner, seconds in self._laps:
+            if owner in (None, method):
+                totals[stage] = round(totals.get(stage, 0) + seconds, 3)
+        return totals

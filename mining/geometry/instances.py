@@ -61,7 +61,7 @@ def map_instances(
 
 
 def _further_peaks(maps: np.ndarray, thresholds: np.ndarray, is_spot: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each high peak but the highest of [maps, rows, columns]: its map's index, that map with it alone, its height."""
+    """For each high peak but the highest of [maps, rows, columns]: its map, that map with it alone, and its height."""
     flat = maps.reshape(len(maps), -1)
     floors = np.median(flat, axis=1)[:, None, None]
     heights = flat.max(axis=1)[:, None, None] - floors

@@ -25,6 +25,7 @@ UNSEEN_SCORES = "unseen_scores"
 MARKED_IMAGES = "marked_images"
 # Under this name detectors may say which are spots, [patterns]: small things, of which an image may have many.
 IS_SPOT = "is_spot"
+FIT_F1 = "fit_f1"  # the name under which selection adds each detector's F1 on the fit images
 Differentiable = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # from pixels to maps and pooled vectors
 MinerOptions = TypeVar("MinerOptions", bound=Options)
 

@@ -30,6 +30,7 @@ from mining.targets import Target
 from mining.targets.target import count_sides
 from mining.validation.carriers import find_carriers
 from mining.validation.statistics import FALSE_DISCOVERY_RATE
+from mining.validation.thresholds import standing_out
 
 MOST_EVERYWHERE = 256  # likely shortcuts of each origin that meet all images; more would cost images x categories
 _PLACES = ("top left", "top", "top right"), ("left", "centre", "right"), ("bottom left", "bottom", "bottom right")
@@ -68,6 +69,12 @@ class Audit:
 
         return [np.concatenate([np.zeros((0, 4)), *map(strips, range(*span))]) for span in spans]
 
+    def overlay_f1(self, target: Target, share: float) -> float:
+        """Of the overlay that best tells the target's sample from its negatives; or zero."""
+        thresholds = np.array([overlay.threshold for overlay in self.overlays])
+        own, others = ((self.seen.scores[rows] >= thresholds).mean(axis=0) for rows in self._sides(target))
+        return float(standing_out(own, others, share).max(initial=0))
+
     def findings(self, targets: Sequence[Target], independent: np.ndarray, in_panel: np.ndarray) -> Findings:
         """Marks first. `independent` masks one readable image of each family."""
         marks: list[Check] = [*range(len(self.overlays)), *[BORDER] * self.settings.overlays]
@@ -100,9 +107,13 @@ class Audit:
             carriers = {int(count_sides(targets, marked)[0].argmax()): 1.0}
         return [(targets[index], mark, p) for index, p in carriers.items()]
 
-    def _styles(self, target: Target) -> list[Style]:
+    def _sides(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the target's sample, and of its negatives."""
         rows = self.samples.rows
-        own, reference = rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
+        return rows.positives[target.name], rows.reference[target.is_negative(rows.reference)]
+
+    def _styles(self, target: Target) -> list[Style]:
+        own, reference = self._sides(target)
         return (
             find_styles(self.seen.measures[own], self.seen.measures[reference], self.settings)
             if self.settings.styles

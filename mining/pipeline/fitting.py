@@ -34,6 +34,7 @@ class Fitted:
     findings: list[dict[str, Any]]  # for each pattern, what the fit images showed: columns of the patterns table
     targets: list[Target]  # those that were fitted, even if they have no pattern
     failures: dict[str, Failure]  # by target
+    images_are_alike: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -175,7 +176,7 @@ def fit(
     flagged = [index for index, finding in enumerate(findings) if scans_all and finding.get("likely_shortcut")]
     everywhere = sorted(flagged, key=lambda index: findings[index]["role"] != "mark")[:MOST_EVERYWHERE]
     model = Model(miner, shared, concatenate([each.detectors for each in chosen.values()]), owners, everywhere)
-    return Fitted(model, findings, [target for target in targets if target.name in chosen], failures)
+    return Fitted(model, findings, [target for target in targets if target.name in chosen], failures, are_alike)
 
 
 def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from mining.pipeline.fitting import Fitted, fit
 from mining.pipeline.grouping import with_groups
 from mining.pipeline.labels import doubtful_labels
 from mining.pipeline.recording import Record
+from mining.pipeline.resolution import finer_samples
 from mining.pipeline.resuming import Checkpoints
 from mining.pipeline.sampling import Samples, draw_samples, minable
 from mining.pipeline.scanning import scan
@@ -63,13 +64,15 @@ class Job:
                 self.population = with_groups(self.population, embedder, self.settings.seed, self.runner)
             targets = {method: self._targets_of(method) for method in self._miners}
             samples = self._sample(targets, embedder, staging)
-            checkpoints = Checkpoints.in_folder(self._resume_folder, samples.embedder.features_key)
             audited = self._audit(samples)
-            attempts = {method: self._fit(method, targets[method], samples, audited, checkpoints) for method in targets}
+            attempts = {method: self._fit(method, audited, targets[method], samples) for method in targets}
+            if finer := self._look_closer(attempts, samples, audited):
+                samples, self.settings = finer, self._settings_for(finer)
+                attempts = {method: self._fit(method, audited, targets[method], samples) for method in targets}
             failures = {(m, category_of(name)): why for m in attempts for name, why in attempts[m].failures.items()}
             if not (fitted := {method: attempt for method, attempt in attempts.items() if attempt.targets}):
                 return [], failures
-            records = self._scan(samples, fitted, audited, staging, checkpoints)
+            records = self._scan(samples, fitted, audited, staging)
             run_ids = [self._publish(m, fitted[m], targets[m], samples, records[m], staging) for m in fitted]
             if not failures:
                 remove_folder(self._resume_folder)
@@ -131,24 +134,34 @@ class Job:
         self.watch.lap("audit")
         return audited
 
-    def _fit(
-        self, method: str, targets: Sequence[Target], samples: Samples, audited: Audit | None, checkpoints: Checkpoints
-    ) -> Fitted:
-        miner, enough = self._miners[method], minable(targets, samples)
-        fitted = fit(method, miner, enough, samples, audited, self.settings, checkpoints, self.runner)
+    def _fit(self, method: str, audited: Audit | None, targets: Sequence[Target], samples: Samples) -> Fitted:
+        miner, enough, settings = self._miners[method], minable(targets, samples), self._settings_for(samples)
+        fitted = fit(method, miner, enough, samples, audited, settings, self._checkpoints(samples), self.runner)
         self.watch.lap("fit", method)
         return fitted
 
+    def _look_closer(self, attempts: Mapping[str, Fitted], samples: Samples, audited: Audit | None) -> Samples | None:
+        """The samples in a finer view, if that does better. Tuned weights and found groups belong to their view."""
+        [(method, coarse), *others] = attempts.items()
+        if others or audited is None or self.settings.finetune or self.settings.question.groups:
+            return None
+        refit = partial(self._fit, method, audited)
+        finer = finer_samples(coarse, samples, audited, refit, self.settings, self.runner)
+        self.watch.lap("embed")
+        return finer
+
+    def _settings_for(self, samples: Samples) -> Settings:
+        backbone = self.settings.backbone.model_copy(update={"tiles": samples.embedder.backbone.plan.tiles})
+        return self.settings.model_copy(update={"backbone": backbone})
+
+    def _checkpoints(self, samples: Samples) -> Checkpoints:
+        return Checkpoints.in_folder(self._resume_folder, samples.embedder.features_key)
+
     def _scan(
-        self,
-        samples: Samples,
-        fitted: Mapping[str, Fitted],
-        audited: Audit | None,
-        staging: UPath,
-        checkpoints: Checkpoints,
+        self, samples: Samples, fitted: Mapping[str, Fitted], audited: Audit | None, staging: UPath
     ) -> dict[str, Record]:
         """Scan all images. Only then are all copies known, and with them which images are evidence."""
-        population, embedder = self.population, samples.embedder
+        population, embedder, checkpoints = self.population, samples.embedder, self._checkpoints(samples)
         scanned = scan(samples, fitted, self.settings.sample.panel, staging / "hits", checkpoints, self.runner)
         copies = samples.copies.extended(population, scanned.facts_by_row(), embedder, self.runner)
         families = find_families(population, copies.pairs)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mining.geometry.boxes import area
-from mining.miners.base import Arrays, Miner, Task, pattern_count, take
+from mining.miners.base import FIT_F1, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence, gather_evidence, widen
 from mining.selection.locality import LocalityCheck
 from mining.selection.roles import is_background, role_of
@@ -38,7 +38,7 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
     roles = {pattern: role_of(task, evidence, pattern, settings) for pattern in chooser.localities}
     kept = sorted(roles, key=lambda pattern: (roles[pattern].name != "subject", -merit[pattern]))
     findings = [{"locality": chooser.localities[pattern]} | roles[pattern].columns for pattern in kept]
-    return Selection(take(evidence.detectors, kept), findings)
+    return Selection(take(evidence.detectors | {FIT_F1: evidence.f1.astype(np.float32)}, kept), findings)
 
 
 class _Chooser:

@@ -13,7 +13,17 @@ from mining.geometry.cells import cell_size, cells_at
 from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
 from mining.geometry.repeats import is_repeat
-from mining.miners.base import MARKED_IMAGES, UNSEEN_SCORES, Arrays, Detections, Miner, Task, pattern_count, spots_among, take
+from mining.miners.base import (
+    MARKED_IMAGES,
+    UNSEEN_SCORES,
+    Arrays,
+    Detections,
+    Miner,
+    Task,
+    pattern_count,
+    spots_among,
+    take,
+)
 from mining.selection.overlays import at_overlays, owed_to_overlays
 from mining.settings import SelectionSettings
 from mining.validation.thresholds import best_thresholds, standing_out

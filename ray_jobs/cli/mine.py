@@ -37,7 +37,12 @@ def mine(
     ] = None,
     layer: Annotated[str | None, Option(help="The backbone's module to read, such as layer3 or blocks.9.")] = None,
     weights: Annotated[str | None, Option(help="A local weights file for the backbone.")] = None,
-    image_size: Annotated[int | None, Option(help="The side that images are resized to.  [default: 224]")] = None,
+    image_size: Annotated[
+        int | None,
+        Option(
+            help="The side of a square with the area at which images are seen.  [default: 224, and finer if that pays]"
+        ),
+    ] = None,
     finetune: Annotated[
         bool, Option("--finetune", help="First train the backbone's last blocks on the fit images.")
     ] = False,
