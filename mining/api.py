@@ -98,7 +98,8 @@ def _settings(
     stated = config if isinstance(config, Mapping | None) else _read_config(config)
     parsed = parse_options(Settings, stated or {})
     values = parsed.model_dump()
-    if sections["backbone"]["image_size"] or parsed.backbone.model_fields_set & {"image_size", "tiles"}:
+    view_is_stated = sections["backbone"]["image_size"] or parsed.backbone.model_fields_set & {"image_size", "tiles"}
+    if view_is_stated and "most_tiles" not in parsed.resolution.model_fields_set:
         values["resolution"]["most_tiles"] = 1
     for section, options in sections.items():
         values[section] |= {name: value for name, value in options.items() if value is not None}

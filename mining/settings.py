@@ -28,8 +28,9 @@ class BackboneSettings(Options):
 class ResolutionSettings(Options):
     """When a finer view is tried. docs/defects.md explains each."""
 
-    most_tiles: int = Field(default=8, ge=1, le=8)  # `mine` sets it to 1 if it is given a size or tiles
+    most_tiles: int = Field(default=8, ge=1, le=8)  # by default 1 if `mine` is given a size or tiles
     good_f1: float = Field(default=0.8, ge=0, le=1)
+    chance_f1: float = Field(default=0.4, ge=0, le=1)
     weak_share: float = Field(default=0.25, ge=0, le=1)
     tried_categories: int = Field(default=4, ge=2)
 

@@ -45,7 +45,8 @@ def finer_samples(
         found = np.maximum(best_f1(targets, fit(targets, finer)), audited[tried])
         chance = sum(1 / len(rows) for rows in own) ** 0.5  # about 1.5 standard errors of the gain
         # A spot is smaller than a coarse cell, so the first finer view boxes it better if it does no worse.
-        is_better = (found - scores).sum() > (-chance if wants_detail else chance)
+        gain = (found.clip(min=rules.chance_f1) - scores.clip(min=rules.chance_f1)).sum()
+        is_better = gain > (-chance if wants_detail else chance)
         runner.progress.note(
             f"The finer view is {'kept' if is_better else 'not kept'}: the best patterns of {len(targets)} "
             f"categories have a mean F1 of {found.mean():.2f} on fit images, against {scores.mean():.2f}."

@@ -25,6 +25,19 @@ def test_each_planted_place_is_one_instance_with_its_own_score(seed, count):
     assert len(map_instances(maps, np.array([0.9]), np.array([0.5])).score) == np.count_nonzero(heights >= 0.9)
 
 
+@given(seeds, st.integers(1, 6))
+def test_weaker_spots_count_in_an_image_whose_strongest_reaches_the_threshold(seed, count):
+    random = np.random.default_rng(seed)
+    maps, heights = np.zeros((1, 1, 12, 20)), np.append(1, np.sort(random.uniform(0.45, 0.7, count))[::-1])
+    rows, columns = np.array(np.divmod(random.permutation(15)[: count + 1], 5)) * 4 + 1
+    maps[0, 0, rows, columns], maps[0, 0, 11, 19] = heights, 0.3
+    found = map_instances(maps, np.array([0.8]), np.array([0.5]), np.array([True]))
+    assert found.score == pytest.approx(0.8 + 0.2 * heights)
+    assert found.box[:, :2] * [20, 12] == pytest.approx(np.column_stack([columns, rows]), abs=1e-4)
+    assert len(map_instances(maps, np.array([0.8]), np.array([0.5])).score) == 1
+    assert len(map_instances(maps, np.array([1.1]), np.array([0.5]), np.array([True])).score) == 0
+
+
 @given(seeds)
 def test_the_first_instance_is_the_best_box(seed):
     maps = np.random.default_rng(seed).normal(size=(3, 4, 7, 9))
