@@ -22,6 +22,14 @@ def fit_whitening(tokens: torch.Tensor, power: float, shrinkage: float, directio
     return {"directions": axes[:, len(variances) - count :].copy(), "damping": 1 - scales[1:] / scales[0]}
 
 
+def precision_matrix(tokens: torch.Tensor) -> torch.Tensor:
+    """The inverse covariance of [tokens, channels], after their mean variance is added to every variance."""
+    centred = (tokens - tokens.mean(dim=0)).T
+    covariance = dots(centred, centred) / len(tokens)
+    covariance.diagonal().add_(covariance.diagonal().mean() + 1e-9)
+    return torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+
+
 class Whitener:
     """Applies the arrays of `fit_whitening`."""
 

@@ -11,6 +11,12 @@ def centres(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+def are_scattered(boxes: np.ndarray) -> bool:
+    """Whether most of these boxes, which are shares of their images, do not keep to a third of the frame."""
+    low, high = np.quantile(centres(boxes), [0.1, 0.9], axis=0)
+    return bool((high - low).max() > 1 / 3)
+
+
 def around(points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Boxes of these widths and heights, as near to centred on the points as the unit square allows."""
     starts = np.clip(points - sizes / 2, 0, 1 - sizes)

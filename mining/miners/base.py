@@ -68,6 +68,8 @@ class Task:
     reference_overlays: Sequence[np.ndarray] = ()  # the same for each image of the reference
     # For each own image, [rows, columns]: above zero on the subject, and below it on the background.
     prominence: Sequence[np.ndarray] = ()  # empty where the place is the subject
+    # Likewise: above zero on the target's own thing, and below it on what merely comes with that.
+    ownership: Sequence[np.ndarray] = ()  # empty where images have one label each
     images_are_alike: bool = False  # in the whole collection, so that small things may be all that differs
 
 

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from mining.features.onednn import dots
 from mining.features.tokens import peak_responses
+from mining.features.whitening import precision_matrix
 from mining.settings import Options
 
 _SEEDING_IMAGES = 32
@@ -36,13 +37,13 @@ def find_spot(
     """
     own, reference = own[: options.images], reference[: options.images].to(own.dtype)
     ordinary = [_drawn(tokens, random) for tokens in (own, reference)]
-    precision = _precision(torch.cat(ordinary))
+    precision = precision_matrix(torch.cat(ordinary))
     own, reference = (tokens - tokens.mean(dim=1, keepdim=True) for tokens in (own, reference))
     images = torch.arange(len(own), device=own.device)
 
     # Each image's oddest tokens are seeds. Those that the reference has too, such as a tile's corner, lead by little.
     first = own[:_SEEDING_IMAGES]
-    oddness = torch.linalg.vecdot(dots(first, _precision(ordinary[1])), first)
+    oddness = torch.linalg.vecdot(dots(first, precision_matrix(ordinary[1])), first)
     seeds = first[images[: len(first), None], oddness.topk(min(options.seeds_an_image, own.shape[1])).indices].flatten(
         0, 1
     )
@@ -64,14 +65,6 @@ def find_spot(
 def _drawn(tokens: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
     flat = tokens.flatten(0, 1)
     return flat[random.permutation(len(flat))[:_TOKENS_FOR_A_COVARIANCE]]
-
-
-def _precision(tokens: torch.Tensor) -> torch.Tensor:
-    """The inverse of the covariance of [tokens, channels], to which its mean variance is added first."""
-    centred = (tokens - tokens.mean(dim=0)).T
-    covariance = dots(centred, centred) / len(tokens)
-    covariance.diagonal().add_(covariance.diagonal().mean() + 1e-9)
-    return torch.cholesky_inverse(torch.linalg.cholesky(covariance))
 
 
 def _high_peaks(probes: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:

@@ -21,7 +21,7 @@ from mining.detection.finding import HITS, audit_hits
 from mining.errors import Outage
 from mining.execution.engine import Runner
 from mining.features.maps import grouped_arrays, ungrouped_arrays
-from mining.geometry.boxes import centres
+from mining.geometry.boxes import are_scattered, centres
 from mining.geometry.instances import Instances
 from mining.pipeline.resuming import Checkpoints, Result
 from mining.pipeline.sampling import Samples
@@ -135,7 +135,7 @@ def _words(boxes: np.ndarray) -> str:
     """Of an overlay with these instances."""
     low, high = np.quantile(centres(boxes), [0.1, 0.9], axis=0)
     column, row = (1.5 * (low + high)).astype(int).clip(0, 2)
-    place = "in varying places" if (high - low).max() > 1 / 3 else f"at the {_PLACES[row][column]}"
+    place = "in varying places" if are_scattered(boxes) else f"at the {_PLACES[row][column]}"
     return f"a mark that is nearly identical in every image, {place}"
 
 

@@ -17,6 +17,7 @@ from mining.features.tokens import mean_token
 from mining.io.digests import digest, seed_for
 from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
+from mining.miners.ownership import ownership_maps, share_with_companions
 from mining.miners.subject import alikeness, backdrop, prominence_maps
 from mining.pipeline.auditing import MOST_EVERYWHERE, Audit
 from mining.pipeline.resuming import Checkpoints, Result, arrays_digest
@@ -86,8 +87,7 @@ class _Fitter:
     method: str
     miner: Miner[Any]
     shared: Arrays
-    mean: np.ndarray | None  # of the collection's tokens; None where the place is the subject
-    images_are_alike: bool
+    framing: Arrays  # as `_prepare` gives it
     reference: Sample
     reference_overlays: Sequence[np.ndarray]
     settings: Settings
@@ -106,14 +106,27 @@ class _Fitter:
 
     def _select(self, unit: _Unit) -> Result:
         task = self._task(unit, replace(unit.positives))  # a fresh sample, whose features are freed with the task
-        if self.mean is not None and unit.negatives:
-            least = self.settings.selection.least_prominence
-            task = replace(task, prominence=[each - least for each in prominence_maps(task.own.features, self.mean)])
+        if unit.negatives:
+            task = self._with_places(task)
         candidates = self.miner.combine(task, list(unit.fitted_folds) or [self.miner.fit(task)])
         if not unit.negatives:  # there is nothing to choose by
             return candidates, [{} for _ in range(pattern_count(candidates))]
         chosen = select(self.miner, task, candidates, self.settings.selection)
         return chosen.detectors, chosen.findings
+
+    def _with_places(self, task: Task) -> Task:
+        """With the maps that this collection has a use for."""
+        mean, rules = self.framing["mean"], self.settings.selection
+        if self.framing["backdrop"] >= rules.least_backdrop:
+            maps = prominence_maps(task.own.features, mean)
+            task = replace(task, prominence=[each - rules.least_prominence for each in maps])
+        if self.framing["companions"] >= rules.least_companions:
+            task = replace(task, ownership=[each - rules.least_ownership for each in ownership_maps(task, mean)])
+        return task
+
+    @property
+    def images_are_alike(self) -> bool:
+        return bool(self.framing["alikeness"] >= self.settings.selection.least_alikeness)
 
     def _task(self, unit: _Unit, positives: Sample) -> Task:
         negatives = _Negatives.of(self.reference, unit.negatives)
@@ -143,12 +156,10 @@ def fit(
     checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), settings.model_dump_json())
     prepare = partial(_prepare, miner, seed_for(settings.seed, method), checkpoints)
     [(shared, framing)] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")
-    mean = framing["mean"] if framing["backdrop"] >= settings.selection.least_backdrop else None
     reference = samples.sample(samples.rows.reference)
     overlays = audit.boxes_in(samples.rows.reference) if audit else []
     checkpoints = checkpoints.also_from(arrays_digest(shared), arrays_digest(framing), _key(reference, overlays))
-    are_alike = bool(framing["alikeness"] >= settings.selection.least_alikeness)
-    fitter = _Fitter(method, miner, shared, mean, are_alike, reference, overlays, settings, checkpoints)
+    fitter = _Fitter(method, miner, shared, framing, reference, overlays, settings, checkpoints)
     units = [_unit(target, samples, audit) for target in targets]
 
     # Without folds a target is fitted where it is finished, which saves loading its features twice.
@@ -176,7 +187,9 @@ def fit(
     flagged = [index for index, finding in enumerate(findings) if scans_all and finding.get("likely_shortcut")]
     everywhere = sorted(flagged, key=lambda index: findings[index]["role"] != "mark")[:MOST_EVERYWHERE]
     model = Model(miner, shared, concatenate([each.detectors for each in chosen.values()]), owners, everywhere)
-    return Fitted(model, findings, [target for target in targets if target.name in chosen], failures, are_alike)
+    return Fitted(
+        model, findings, [target for target in targets if target.name in chosen], failures, fitter.images_are_alike
+    )
 
 
 def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:
@@ -189,12 +202,13 @@ def _unit(target: Target, samples: Samples, audit: Audit | None) -> _Unit:
 
 
 def _prepare(miner: Miner[Any], seed: int, checkpoints: Checkpoints, sample: Sample) -> tuple[Arrays, Arrays]:
-    """What the miner's targets share; and the sample's "mean" token, its "backdrop" and its "alikeness"."""
+    """What the miner's targets share; and the sample's "mean" token, "backdrop", "alikeness" and "companions"."""
     sample = replace(sample)  # a fresh one, whose features are freed on return
 
     def frame() -> Result:
         mean = mean_token(sample.features.grids)
         measures = {"backdrop": backdrop(sample.features, mean), "alikeness": alikeness(sample.features)}
+        measures["companions"] = share_with_companions(sample.categories)
         return {"mean": mean} | {name: np.array(value) for name, value in measures.items()}, None
 
     shared, _ = checkpoints.also_from("prepare", _key(sample)).load_or_make(lambda: (miner.prepare(sample, seed), None))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mining.geometry.boxes import area
+from mining.geometry.boxes import area, centres
+from mining.geometry.cells import cells_at
 from mining.miners.base import FIT_F1, Arrays, Miner, Task, pattern_count, take
 from mining.selection.evidence import Evidence, gather_evidence, widen
 from mining.selection.locality import LocalityCheck
@@ -26,6 +27,8 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
         return Selection({}, [])
     evidence = gather_evidence(miner, task, candidates, settings)
     merit = evidence.f1 + miner.focus_weight * (evidence.focus + evidence.sameness)
+    if task.ownership:
+        merit += settings.ownership_weight * _ownership(task, evidence)
     # What lies near a spot is judged without it. Marks come next: their F1 is low by nature.
     order = np.lexsort((-merit, ~evidence.is_mark, ~evidence.is_spot))
     chooser = _Chooser(task, evidence, LocalityCheck(miner, task, evidence, settings), settings)
@@ -39,6 +42,12 @@ def select(miner: Miner[Any], task: Task, candidates: Arrays, settings: Selectio
     kept = sorted(roles, key=lambda pattern: (roles[pattern].name != "subject", -merit[pattern]))
     findings = [{"locality": chooser.localities[pattern]} | roles[pattern].columns for pattern in kept]
     return Selection(take(evidence.detectors | {FIT_F1: evidence.f1.astype(np.float32)}, kept), findings)
+
+
+def _ownership(task: Task, evidence: Evidence) -> np.ndarray:
+    """For each pattern, the mean of the task's `ownership` at its occurrences."""
+    heights = cells_at(task.ownership, centres(evidence.boxes))
+    return (heights * evidence.occurs).sum(axis=0) / np.maximum(evidence.occurs.sum(axis=0), 1)
 
 
 class _Chooser:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
-from mining.geometry.boxes import area, centres, iou
+from mining.geometry.boxes import are_scattered, area, centres, iou
 from mining.geometry.cells import cell_size, cells_at
 from mining.geometry.instances import Instances
 from mining.geometry.regions import peak_boxes
@@ -97,7 +97,9 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     occurs, elsewhere = scores >= detectors["threshold"], reference >= detectors["threshold"]
     f1 = standing_out(occurs.mean(axis=0), elsewhere.mean(axis=0), task.share)
     is_overlaid = at_overlays(task, found.boxes, settings)
-    f1[owed_to_overlays(miner, task, detectors, all_scores, is_overlaid, settings)] = 0
+    # To the audit, defects that lie anywhere may pass for a stamp. They are still what sets their category apart.
+    is_defect = np.array([spot and are_scattered(found.boxes[:, pattern]) for pattern, spot in enumerate(is_spot)])
+    f1[owed_to_overlays(miner, task, detectors, all_scores, is_overlaid, settings) & ~is_defect] = 0
     focus = np.ma.array([peak_focus(each, settings.focus_cells) for each in maps], mask=~occurs[: len(maps)])
     own_mean = mean_token(task.own.features[: settings.mapped_images].grids)
     cells = cells_at(task.own.features.grids, centres(found.boxes)).swapaxes(0, 1)

@@ -133,7 +133,7 @@ class LocalityCheck:
         [(_, features)] = self._task.own.features[[image]].by_shape()
         box = self._evidence.boxes[image, pattern]
         window = self._grown(box, features.shape)
-        others = list(self._task.overlays[image]) if self._task.overlays else []
+        others = list(self._task.overlays[image]) if self._task.overlays and not self._evidence.is_spot[pattern] else []
         if present := [other for other in left_out if self._evidence.occurs[image, other]]:
             detectors = take(self._evidence.detectors, present)
             others.extend(self._miner.instances(self._task.shared, detectors, features).box)

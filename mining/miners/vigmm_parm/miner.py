@@ -55,7 +55,9 @@ class VigmmParm(Miner[VigmmParmOptions]):
             locators = torch.cat([locators, train_locators(queue, components, own, reference, options)])
         parts = len(locators)
         if task.images_are_alike:
-            locators = torch.cat([locators, find_spot(own, reference, options.spots, random)])
+            # With what lies under overlays: the audit takes those defects that happen to be most alike for a stamp.
+            whole = stacked_tokens(task.own.features, whitened_tokens, task.shared) if task.overlays else own
+            locators = torch.cat([locators, find_spot(whole, reference, options.spots, random)])
         if not len(locators):
             return {}
 
