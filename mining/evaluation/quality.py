@@ -41,7 +41,7 @@ class Found:
 def pattern_quality(context: Context) -> dict[str, float] | None:
     """Means over each category's five best patterns that are confirmed, local and distinct."""
     categories = context.run.row["categories"]
-    return judge(_confirmed(context), categories, context.boxes, context.keypoints) if categories else None
+    return judge(confirmed_patterns(context), categories, context.boxes, context.keypoints) if categories else None
 
 
 def judge(ranked: Iterable[Found], categories: list[str], boxes: pa.Table, keypoints: pa.Table) -> dict[str, float]:
@@ -78,7 +78,8 @@ def repeats_any(found: Mapping[str, np.ndarray], others: Sequence[Mapping[str, n
     return bool(boxes.size and is_repeat(np.array(list(found.values())), boxes).any())
 
 
-def _confirmed(context: Context) -> Iterator[Found]:
+def confirmed_patterns(context: Context) -> Iterator[Found]:
+    """By category, best first."""
     for row in context.catalog.query(_OCCURRENCES, [context.run.run_id]).to_pylist():
         boxes = np.array(row["boxes"])
         share = float(np.median(area(boxes) / row["image_areas"]))
