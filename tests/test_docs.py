@@ -81,17 +81,37 @@ def run_once(mined):
     return run
 
 
-@pytest.mark.parametrize("heavy", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("page", PAGES)
+def examples(page, heavy):
+    """In order: Python as text, and commands as lists of words."""
+    for language, code in blocks(page):
+        if language == "python" and page != ON_RAY and not heavy:
+            yield code
+        for words in commands(code):
+            if not ONLY_PARSED.search(line := " ".join(words)) and bool(HEAVY.search(line)) == heavy:
+                yield words
+
+
+RUNNABLE = [(page, heavy) for page in PAGES for heavy in (False, True) if any(examples(page, heavy))]
+
+
+def test_no_example_is_overlooked():
+    assert {("README.md", False), ("docs/using.md", False), ("docs/finetuning.md", True)} <= set(RUNNABLE)
+    for page in PAGES:
+        shown = re.findall(r"^ *fieldmark \w", text_of(page), re.MULTILINE)
+        assert sum(len(commands(code)) for _, code in blocks(page)) >= len(shown), page
+
+
+@pytest.mark.parametrize(
+    ("page", "heavy"), [pytest.param(page, heavy, marks=[pytest.mark.slow] * heavy) for page, heavy in RUNNABLE]
+)
 def test_the_examples_run(page, heavy, desk, run_once, monkeypatch):
     monkeypatch.chdir(desk)
     names = {}
-    for language, code in blocks(page):
-        if language == "python" and page != ON_RAY and not heavy:
-            exec(code, names)
-        for words in commands(code):
-            if not ONLY_PARSED.search(line := " ".join(words)) and bool(HEAVY.search(line)) == heavy:
-                run_once(words)
+    for example in examples(page, heavy):
+        if isinstance(example, str):
+            exec(example, names)
+        else:
+            run_once(example)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -57,7 +57,7 @@ def browsers():
     """`browsers(True)` has the back/forward cache."""
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if program is None:
-        pytest.skip("needs Chromium on the PATH")
+        pytest.skip("needs Chromium on the PATH: `apt-get install chromium`")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

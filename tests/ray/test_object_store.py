@@ -22,7 +22,9 @@ from mining.io.storage import absolute
 from mining.pipeline import scanning
 from tests.ray.seaweed import CREDENTIALS, server_command
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on the PATH")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("weed"), reason="needs `weed` on the PATH: the package seaweedfs of conda-forge"
+)
 
 
 @pytest.fixture(scope="module")

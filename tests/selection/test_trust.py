@@ -41,4 +41,10 @@ def test_thumbnails_keep_their_patterns_without_a_locality(tiles, tiny, tmp_path
 @pytest.mark.parametrize("seed", range(2))
 def test_shuffled_labels_confirm_nothing(aquarium, tmp_path, seed):
     table = with_shuffled_labels(aquarium.folder, tmp_path / "shuffled.csv", categories=3, seed=seed)
-    assert len(mining.mine(table, tmp_path / "catalog").patterns()) == 0
+    # With the locality check there might be no candidate left for the statistics to refuse.
+    lenient = {
+        "selection": {"least_locality": -1e9, "least_rigid_locality": -1e9, "locality_checks": 4, "most_crops": 1}
+    }
+    catalog = mining.mine(table, tmp_path / "catalog", config=lenient | {"audit": {"overlays": False}})
+    assert len(catalog.patterns(unconfirmed=True)) >= 3
+    assert len(catalog.patterns()) == 0
