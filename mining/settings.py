@@ -53,6 +53,7 @@ class SelectionSettings(Options):
     box_level: float = Field(default=0.6, gt=0, lt=1)
     mark_box_level: float = Field(default=0.75, gt=0, lt=1)
     wide_box_level: float = Field(default=0.35, gt=0, lt=1)
+    wide_spot_detail: float = Field(default=4, ge=0)
     largest_area: float = Field(default=0.25, gt=0, le=1)
     mapped_images: int = Field(default=32, ge=1)
     focus_cells: float = Field(default=3.2, ge=0)

@@ -24,6 +24,7 @@ from mining.miners.base import (
     spots_among,
     take,
 )
+from mining.selection.extent import is_wider_than_its_peak
 from mining.selection.overlays import at_overlays, owed_to_overlays
 from mining.settings import SelectionSettings
 from mining.validation.thresholds import best_thresholds, standing_out
@@ -82,6 +83,9 @@ def gather_evidence(miner: Miner[Any], task: Task, candidates: Arrays, settings:
     detectors["level"] = _levels(maps, settings.box_level, settings)
     is_sharp = is_mark | is_spot
     detectors["level"][is_sharp] = detectors["level"][is_sharp].clip(min=settings.mark_box_level)
+    for spot in np.flatnonzero(is_spot):
+        if is_wider_than_its_peak(task.own, [each[spot] for each in maps], detectors["level"][spot], settings):
+            detectors["level"][spot] = settings.wide_box_level
     found = _detect(miner, task, detectors, task.own.features)
     if UNSEEN_SCORES in candidates:
         all_scores = candidates[UNSEEN_SCORES].T

@@ -16,13 +16,13 @@ _LEAST_CROSS_GRADIENT = 0.2  # relative to the main direction's; below it, a tem
 
 def is_identical(own: Sample, images: np.ndarray, boxes: np.ndarray, settings: SelectionSettings) -> bool:
     """Whether the best of these occurrences, which comes first, matches others down to nearly the worst."""
-    template = _cut(_detail(own.files[images[0]]), boxes[0], 0.6)
+    template = _cut(fine_detail(own.files[images[0]]), boxes[0], 0.6)
     compared = np.linspace(0, settings.nearly_all * (len(images) - 1), COMPARED_IMAGES).round().astype(int)[1:]
-    windows = (_cut(_detail(own.files[images[rank]]), boxes[rank], 1.8) for rank in compared)
+    windows = (_cut(fine_detail(own.files[images[rank]]), boxes[rank], 1.8) for rank in compared)
     return all(_best_match(template, window) >= settings.identical_correlation for window in windows)
 
 
-def _detail(file: ImageFile) -> np.ndarray:
+def fine_detail(file: ImageFile) -> np.ndarray:
     """The picture without smooth shading, in which any two skies would agree."""
     picture = decode(read_image_bytes(file.root, file.path), at_least=_LONGER_SIDE).image.convert("L")
     size = np.maximum(np.round(np.array(picture.size) * _LONGER_SIDE / max(picture.size)), 1).astype(int)

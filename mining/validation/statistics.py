@@ -1,7 +1,7 @@
 """The held-out figures of patterns, from counts. Every argument is an array with one entry a pattern."""
 
 import numpy as np
-from scipy import stats
+import scipy  # its `stats` loads on first use, which saves `match` a second
 
 FALSE_DISCOVERY_RATE = 0.05
 LEAST_RATE_RATIO = 2
@@ -33,12 +33,12 @@ def wilson_interval(hits: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, n
 
 def fisher_p(hits: np.ndarray, images: np.ndarray, other_hits: np.ndarray, others: np.ndarray) -> np.ndarray:
     """One-sided: the chance of so many hits inside the category if it made no difference."""
-    return np.nan_to_num(stats.hypergeom.sf(hits - 1, images + others, hits + other_hits, images), nan=1.0)
+    return np.nan_to_num(scipy.stats.hypergeom.sf(hits - 1, images + others, hits + other_hits, images), nan=1.0)
 
 
 def recurrence_p(hits: np.ndarray, images: np.ndarray) -> np.ndarray:
     """For a pattern without a category: the chance of so many hits if it were in only a quarter of all images."""
-    return stats.binom.sf(hits - 1, images, LEAST_COLLECTION_FREQUENCY)
+    return scipy.stats.binom.sf(hits - 1, images, LEAST_COLLECTION_FREQUENCY)
 
 
 def confirmed(
@@ -49,4 +49,4 @@ def confirmed(
 
 
 def q_values(p_values: np.ndarray) -> np.ndarray:
-    return stats.false_discovery_control(np.clip(p_values, 0, 1), method="bh") if len(p_values) else p_values
+    return scipy.stats.false_discovery_control(np.clip(p_values, 0, 1), method="bh") if len(p_values) else p_values
