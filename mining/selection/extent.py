@@ -1,4 +1,4 @@
-"""Whether a spot's tight box holds all of it. Its tokens cannot tell: around a speck they respond as on a logo's rim."""
+"""Whether a spot's tight box holds all of it. Tokens cannot tell: around a speck they respond as on a logo's rim."""
 
 from collections.abc import Sequence
 
