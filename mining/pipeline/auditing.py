@@ -81,20 +81,28 @@ class Audit:
         found = [each for check in marks for each in self._carriers(check, targets, independent)]
         found += [(target, style, np.nan) for target in targets for style in self._styles(target)]
         checks, columns, instances = Checks(self.overlays, [check for _, check, _ in found]), [], []
-        for pattern, (target, check, _) in enumerate(found):
+        for pattern, (target, _, _) in enumerate(found):
             each, is_partial = checks.instances(self.seen, pattern), pattern >= MOST_EVERYWHERE
             own = target.is_positive(each.image)
             instances.append(each.take(own | in_panel[each.image]) if is_partial else each)
-            is_style = isinstance(check, Style)
-            words = check.words(self.seen.measures[each.image[own]]) if isinstance(check, Style) else _words(each.box)
-            columns.append(
-                {"kind": "style" if is_style else "overlay", "threshold": checks.threshold(pattern)}
-                | {"details": as_details(check) | ({"partial": True} if is_partial else {})}
-                | {"role": "style" if is_style and check != BORDER else "mark"}
-                | {"likely_shortcut": True, "shortcut_reason": words}
-            )
+            columns.append(self.columns(checks, pattern, each, own))
+            columns[-1]["details"] |= {"partial": True} if is_partial else {}
         hits, names = audit_hits(Instances.joined(instances), self.seen), [target.name for target, _, _ in found]
         return Findings(checks, names, columns, [p for _, _, p in found], hits, self._scope())
+
+    def columns(self, checks: Checks, pattern: int, found: Instances, own: np.ndarray) -> dict[str, Any]:
+        """Of the patterns table, for a check with these instances. A style is described by the `own` ones."""
+        is_style = isinstance(check := checks.checks[pattern], Style)
+        return {
+            "kind": "style" if is_style else "overlay",
+            "threshold": checks.threshold(pattern),
+            "details": as_details(check),
+            "role": "style" if is_style and check != BORDER else "mark",
+            "likely_shortcut": True,
+            "shortcut_reason": check.words(self.seen.measures[found.image[own]])
+            if isinstance(check, Style)
+            else _words(found.box),
+        }
 
     def _carriers(
         self, mark: Check, targets: Sequence[Target], independent: np.ndarray

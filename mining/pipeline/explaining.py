@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from upath import UPath
 
-from mining.audit.checks import Checks, as_details
-from mining.audit.styles import BORDER, Style
+from mining.audit.checks import Checks
 from mining.catalog import schema
 from mining.catalog.publish import publish, staging_folder
 from mining.detection.finding import audit_hits
@@ -169,19 +168,11 @@ def _as_detectors(causes: Sequence[Cause], candidates: Candidates, population: P
 def _as_checks(causes: Sequence[Cause], candidates: Candidates, audited: Audit) -> Findings:
     """Causes that are overlays or styles."""
     checks = Checks(audited.overlays, [candidates.check_at(cause.candidate, cause.threshold) for cause in causes])
-    instances, columns = [checks.instances(audited.seen, pattern) for pattern in range(len(checks))], []
-    for pattern, (check, found) in enumerate(zip(checks.checks, instances, strict=True)):
-        kind, role, words = "overlay", "mark", "a mark that is nearly identical in every image"
-        if isinstance(check, Style):
-            kind, role, words = (
-                "style",
-                role if check == BORDER else "style",
-                check.words(audited.seen.measures[found.image]),
-            )
-        columns.append(
-            {"kind": kind, "threshold": checks.threshold(pattern), "details": as_details(check)}
-            | {"role": role, "likely_shortcut": True, "shortcut_reason": words}
-        )
+    instances = [checks.instances(audited.seen, pattern) for pattern in range(len(checks))]
+    columns = [
+        audited.columns(checks, pattern, found, np.ones(len(found.image), bool))
+        for pattern, found in enumerate(instances)
+    ]
     hits = audit_hits(Instances.joined(instances), audited.seen)
     return Findings(checks, [cause.errors for cause in causes], columns, [np.nan] * len(causes), hits)
 

@@ -15,6 +15,7 @@ from mining.execution.engine import Runner
 from mining.features.maps import FeatureSet
 from mining.features.tokens import mean_token
 from mining.io.digests import digest, seed_for
+from mining.miners import LABEL_FREE
 from mining.miners.base import Arrays, Miner, Sample, Task, concatenate, pattern_count
 from mining.miners.model import Model
 from mining.miners.ownership import ownership_maps, share_with_companions
@@ -153,6 +154,8 @@ def fit(
     runner: Runner,
 ) -> Fitted:
     """The detectors of all targets. One that fails does not cost the others theirs."""
+    if not targets[0].is_contrast and method not in LABEL_FREE:
+        return Fitted(Model(miner, {}, {}, []), [], list(targets), {})
     checkpoints = checkpoints.also_from(method, miner.options.model_dump(mode="json"), settings.model_dump_json())
     prepare = partial(_prepare, miner, seed_for(settings.seed, method), checkpoints)
     [(shared, framing)] = runner.map(f"prepare {method}", prepare, [samples.overview(targets)], "actors", "samples")

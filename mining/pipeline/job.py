@@ -23,6 +23,7 @@ from mining.miners import LABEL_FREE, create_miner
 from mining.miners.base import Miner
 from mining.pipeline.attributes import with_exif
 from mining.pipeline.auditing import Audit, Findings, audit
+from mining.pipeline.blind_audit import audit_blindly
 from mining.pipeline.fitting import Fitted, fit
 from mining.pipeline.grouping import with_groups
 from mining.pipeline.labels import doubtful_labels
@@ -92,7 +93,12 @@ class Job:
         return resume_folder(self.out, digest(asked, self.methods, self.settings.model_dump_json()))
 
     def _targets_of(self, method: str) -> list[Target]:
-        return [collection_target(self.population)] if method in LABEL_FREE else self._categories
+        return [collection_target(self.population)] if method in LABEL_FREE or self._lacks_groups else self._categories
+
+    @property
+    def _lacks_groups(self) -> bool:
+        """Then nothing is contrasted, and what is left to find are marks, copies and outliers."""
+        return self.settings.question.groups and not self.population.categories
 
     def _load_backbone(self, staging: UPath) -> Embedder:
         if self._resume_folder.exists():
@@ -130,6 +136,10 @@ class Job:
         """None if nothing is contrasted, since a shortcut is something that tells categories apart."""
         if LABEL_FREE.issuperset(self.methods):
             return None
+        if self._lacks_groups:
+            no_styles = self.settings.audit.model_copy(update={"styles": False})
+            rows = self.population.first(samples.rows.union())
+            return audit_blindly(samples, rows, self.settings.model_copy(update={"audit": no_styles}), self.runner)
         audited = audit(samples, minable(self._categories, samples), self.settings.audit, self.runner)
         self.watch.lap("audit")
         return audited

@@ -21,7 +21,7 @@ from mining.settings import SampleSettings
 from mining.targets import Population, Target
 from mining.targets.strata import matched
 from mining.targets.target import count_sides, eligible_for_any
-from mining.validation.families import find_families, first_of_each, held_out_side, label_codes
+from mining.validation.families import find_families, first_of_each, held_out_side
 
 FEWEST_FIT_IMAGES = 4
 
@@ -141,7 +141,7 @@ def _choose(
     """Samples from the mask `available`, by priority. A family is taken once, or once for each set of its labels."""
     per_target, reference = sizes.tolist()
     distinct = np.zeros(len(population), bool)
-    distinct[first_of_each(population.first(np.flatnonzero(available)), families, label_codes(population))] = True
+    distinct[first_of_each(population.first(np.flatnonzero(available)), families, population.label_codes)] = True
 
     def positives(target: Target) -> np.ndarray:
         if target.is_contrast:

@@ -30,7 +30,7 @@ from mining.validation.evidence import HeldOut
 from mining.validation.figures import Counts, pattern_figures, too_few_to_confirm
 from mining.validation.stratified import Compared, compare_within
 
-_IMAGES_A_FILE = 16_384
+IMAGES_A_FILE = 16_384
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _parts(population: Population, files: Sequence[HitFile], audit_hits: pa.Tabl
     )
     groups: dict[int, list[HitFile]] = {}
     for file in files:
-        groups.setdefault(file.start // _IMAGES_A_FILE, []).append(file)
+        groups.setdefault(file.start // IMAGES_A_FILE, []).append(file)
     parts = []
     for number, group in groups.items():
         start, stop = group[0].start, group[-1].stop

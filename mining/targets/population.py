@@ -50,6 +50,11 @@ class Population:
         return rows_by_category(self.images)
 
     @cached_property
+    def label_codes(self) -> np.ndarray:
+        """A number for each row, equal for equal sets of categories."""
+        return pc.dictionary_encode(pc.binary_join(self.images["categories"], "\0").combine_chunks()).indices.to_numpy()
+
+    @cached_property
     def is_reference(self) -> np.ndarray:
         """Which rows are of the `--against` source."""
         return self.images["is_reference"].to_numpy()
@@ -73,8 +78,7 @@ class Population:
         priority = np.fromiter(map(seed_for, self.images["path"].to_pylist()), np.int64, len(self.images))
         if (strata := self.strata) is None:
             return priority
-        labels = pc.dictionary_encode(pc.binary_join(self.images["categories"], "\0").combine_chunks()).indices
-        keys = np.column_stack([strata, labels.to_numpy(), self.is_reference, self.listed_held_out])
+        keys = np.column_stack([strata, self.label_codes, self.is_reference, self.listed_held_out])
         kinds, kind = np.unique(keys, axis=0, return_inverse=True)
         is_alone = np.bincount(np.unique(kinds[:, :3], axis=0)[:, 0])[strata] == 1  # nothing there to compare with
         order = np.argsort(priority, kind="stable")

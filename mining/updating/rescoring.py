@@ -14,7 +14,7 @@ from mining.io.storage import read_table, write_table
 from mining.pipeline.auditing import Findings
 from mining.pipeline.fitting import Fitted
 from mining.pipeline.scanning import HitFile
-from mining.pipeline.scoring import score
+from mining.pipeline.scoring import IMAGES_A_FILE, score
 from mining.updating.rescanning import RunDetectors, Scanner
 from mining.validation.carriers import find_carriers
 from mining.validation.evidence import HeldOut
@@ -23,7 +23,6 @@ _FIGURES = (
     *("frequency", "frequency_low", "frequency_high", "precision", "other_rate", "f1"),
     *("held_out_images", "other_images", "q_value", "confirmed"),
 )
-_IMAGES_A_FILE = 16_384
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,8 @@ def rescore(run: StoredRun, scanner: Scanner, hits: pa.Table, held_out: HeldOut,
     """`hits` has every occurrence in the population."""
     detectors, population = scanner.detectors, scanner.difference.population
     model, files = detectors.model, []
-    for start in range(0, len(population), _IMAGES_A_FILE):
-        files.append(
-            HitFile(scratch / f"hits-{start}.parquet", start, min(start + _IMAGES_A_FILE, len(population)), "")
-        )
+    for start in range(0, len(population), IMAGES_A_FILE):
+        files.append(HitFile(scratch / f"hits-{start}.parquet", start, min(start + IMAGES_A_FILE, len(population)), ""))
         write_table(files[-1].path, hits.filter((pc.field("row") >= start) & (pc.field("row") < files[-1].stop)))
     fitted = Fitted(model, [{} for _ in model.targets], detectors.targets, {})
     owners = [detectors.targets[owner].name for owner in detectors.owners[len(model) :]]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mining.targets import Population, Target
-from mining.validation.families import first_of_each, independent_rows, label_codes
+from mining.validation.families import first_of_each, independent_rows
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class HeldOut:
         unseen = np.flatnonzero(readable & ~np.isin(families, families[~is_held_out]))
         unseen = unseen[np.lexsort((population.priority[unseen], ~in_panel[unseen]))]
         counted = np.zeros(len(population), bool)
-        counted[first_of_each(unseen, families, label_codes(population))] = True
+        counted[first_of_each(unseen, families, population.label_codes)] = True
         return HeldOut(is_held_out, in_panel, counted, families, independent_rows(population, families, readable))
 
     def independent(self, target: Target) -> Target:

@@ -39,18 +39,13 @@ def held_out_side(population: Population, families: np.ndarray, fitted: np.ndarr
 
 def independent_rows(population: Population, families: np.ndarray, among: np.ndarray) -> np.ndarray:
     """A mask of one of the rows `among` for each family and set of categories, on either side of the split."""
-    first = first_of_each(population.first(np.flatnonzero(among)), families, label_codes(population))
+    first = first_of_each(population.first(np.flatnonzero(among)), families, population.label_codes)
     return np.isin(np.arange(len(population)), first)
 
 
 def first_of_each(rows: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Of the `rows` that agree in all `keys`, which have a value for every row, the first. The order is kept."""
     return rows[np.sort(np.unique(np.column_stack([key[rows] for key in keys]), axis=0, return_index=True)[1])]
-
-
-def label_codes(population: Population) -> np.ndarray:
-    """A number for each row, equal for equal sets of categories."""
-    return codes(pc.binary_join(population.images["categories"], "\0"))
 
 
 def codes(values: pa.ChunkedArray) -> np.ndarray:

@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 import mining
+from mining.demo.marks import mark_image
 from mining.targets.groups import find_groups
 from ray_jobs.cli.summary import print_summary
 
@@ -66,12 +67,26 @@ def test_without_groups_a_stranger_is_still_an_outlier():
     assert np.flatnonzero(find_groups(points, np.arange(36), seed=0)).tolist() == [3, 50]
 
 
-def test_noise_is_refused_and_not_confirmed(tiny, tmp_path):
+def test_noise_has_no_groups_and_confirms_nothing_but_its_mark_and_copies_are_listed(tiny, tmp_path, capsys):
     random = np.random.default_rng(0)
     (folder := tmp_path / "images").mkdir()
-    for number in range(100):
-        Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((32, 32)).save(
-            folder / f"{number}.png"
-        )
-    with pytest.raises(mining.InputError, match="has no categories"):
-        mining.mine(folder, tmp_path / "out", **tiny)
+
+    def draw(number, is_marked):
+        coarse = Image.fromarray(random.integers(256, size=(12, 12, 3), dtype=np.uint8))
+        picture = coarse.resize((128, 128), Image.Resampling.BICUBIC)
+        if is_marked:
+            picture.paste(mark := mark_image("watermark").resize((28, 28)), (96, 96), mark)
+        picture.save(folder / f"{number:02}.png")
+
+    for number in range(50):
+        draw(number, is_marked=number < 16)
+    shutil.copy(folder / "49.png", folder / "50.png")
+    print_summary(catalog := mining.mine(folder, tmp_path / "out", **tiny))
+    printed = capsys.readouterr().out
+    assert "Groups: none found" in printed and "16 of 51 images: a mark" in printed and "2 have a copy" in printed
+    assert not catalog.patterns() and not catalog.query("FROM images WHERE len(categories) > 0")
+    mining.write_report(catalog, tmp_path / "report")
+    assert "no distinct groups" in (tmp_path / "report/index.html").read_text(encoding="utf-8")
+    draw(51, is_marked=True)
+    assert mining.update(catalog)[0].added == ["51.png"]
+    assert len(mining.Catalog(tmp_path / "out").query("FROM occurrences")) == 17
