@@ -47,7 +47,7 @@ def streams(context: Context) -> dict[str, Any] | None:
     if not len(truth) or fit_truth.shape[1] < 2:
         return None
     single = is_single_label(np.concatenate([fit_truth, truth]))
-    fit, held_out = _stream_vectors(context, fit_truth)
+    fit, held_out = map(with_parts_as_one, _stream_vectors(context, fit_truth))
     decisions = {
         name: tuned_decisions(
             f"tune {name}", svm, _joined(fit[:, used]), fit_truth, _joined(held_out[:, used]), single, context.runner
@@ -71,6 +71,15 @@ def crop_boxes(boxes: np.ndarray) -> np.ndarray:
     """Each stream of [images, streams, 4] needs a crop: an empty part takes its object, an empty object the image."""
     objects = np.where(area(boxes[:, :1])[..., None] > 0, boxes[:, :1], WHOLE_IMAGE)
     return np.where(area(boxes)[..., None] > 0, boxes, objects)
+
+
+def with_parts_as_one(vectors: np.ndarray) -> np.ndarray:
+    """[images, streams, channels], scaled so that all parts together weigh as much as the image, or as the object.
+
+    A part tells less than either, and at full weight several would outvote both.
+    """
+    parts = vectors[:, 2:]
+    return np.concatenate([vectors[:, :2], parts / parts.shape[1] ** 0.5], axis=1)
 
 
 def _stream_vectors(context: Context, fit_truth: np.ndarray) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from mining.evaluation import classifiers, metrics, proposals, segments
 from mining.evaluation.classification import pool5
 from mining.evaluation.judging import classifier_figures
 from mining.evaluation.localisation import best_overlaps, strongest_parts
-from mining.evaluation.streams import crop_boxes
+from mining.evaluation.streams import crop_boxes, with_parts_as_one
 from mining.execution.engine import Runner
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
@@ -153,3 +153,11 @@ def test_a_stream_without_a_box_takes_the_next_larger_one():
     body, wing, none, whole = [0.2, 0.2, 0.8, 0.8], [0.3, 0.3, 0.4, 0.4], [0, 0, 0, 0], [0, 0, 1, 1]
     crops = crop_boxes(np.array([[body, wing, none], [none, none, none]]))
     assert crops.tolist() == [[body, wing, body], [whole, whole, whole]]
+
+
+@pytest.mark.parametrize("parts", [1, 4, 16])
+def test_the_image_the_object_and_all_parts_together_have_a_third_of_the_kernel_each(parts):
+    streams = normalize(np.random.default_rng(0).normal(size=(2 * (2 + parts), 8))).reshape(2, -1, 8)
+    cosines = (streams[0] * streams[1]).sum(axis=1)
+    first, second = normalize(with_parts_as_one(streams).reshape(2, -1))
+    assert first @ second == pytest.approx((cosines[0] + cosines[1] + cosines[2:].mean()) / 3)
