@@ -18,6 +18,8 @@ from mining.features.embedder import Embedder
 from mining.features.maps import Features
 from mining.features.passes import files_of, image_rows, measure_images
 from mining.features.tokens import as_tensor
+from mining.miners.model import Model
+from mining.selection.evidence import unit_length
 
 THRESHOLDS = (0.866, 0.892, 0.940)
 MOST_INSTANCES = 1000
@@ -58,6 +60,7 @@ def frequency_rate(context: Context) -> dict[str, Any] | None:
         "instances": len(points),
         "patterns": instance_rates(context, mined, frozen),
         "random_places": instance_rates(context, anywhere, frozen),
+        "pattern_scores": score_rates(context),
     }
 
 
@@ -77,6 +80,29 @@ def instance_rates(context: Context, instances: Instances, embedder: Embedder) -
     images = context.held_out.subset(range(min(len(context.held_out), _MOST_IMAGES)))
     [cosines] = context.measure("compare", partial(_best_cosines, features), images, embedder)
     same = np.stack([np.isin(instances.categories, own) for own in images.categories])
+    return _by_category(cosines, same)
+
+
+def score_rates(context: Context) -> dict[str, Any]:
+    """Over pairs of whole images, each as the vector of its patterns' scores: a fit image, and another of each side."""
+    work = partial(_unit_scores, context.category_model.with_threshold(np.inf))
+    fit, held_out = (side.subset(range(min(len(side), _MOST_IMAGES))) for side in (context.fit, context.held_out))
+    [fit_scores], [held_out_scores] = (context.measure("score", work, side) for side in (fit, held_out))
+    fit_truth, held_out_truth = (
+        np.stack([np.isin(context.categories, own) for own in side.categories]) for side in (fit, held_out)
+    )
+    cosines, same, pairs = fit_scores @ fit_scores.T, fit_truth @ fit_truth.T, np.triu_indices(len(fit), 1)
+    return {
+        "fit": _by_category(cosines[pairs], same[pairs]),
+        "held_out": _by_category(fit_scores @ held_out_scores.T, fit_truth @ held_out_truth.T),
+    }
+
+
+def _unit_scores(model: Model, features: Features) -> list[np.ndarray]:
+    return [unit_length(model.detect(features).scores)]
+
+
+def _by_category(cosines: np.ndarray, same: np.ndarray) -> dict[str, Any]:
     return {"same_category": _rates(cosines[same]), "other_categories": _rates(cosines[~same])}
 
 

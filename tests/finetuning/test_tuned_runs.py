@@ -1,6 +1,8 @@
 """`mine --finetune`, and all that is later done with its catalog."""
 
 import shutil
+from collections import defaultdict
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import mining
 from mining.catalog import schema
-from mining.catalog.models import load_embedder
+from mining.catalog.models import load_embedder, load_model
 from mining.collection import ImageFile
 from mining.features.backbone import Backbone
 from mining.features.embedder import Embedder
@@ -95,6 +97,24 @@ def test_the_frequency_rate_is_a_count_of_pairs_in_the_frozen_space(tuned, tiles
         expected = {at: np.mean(np.array(cosines[same]) >= float(at)) for at in ("0.866", "0.892", "0.940")}
         assert found["patterns"][name] == pytest.approx(expected | {"mean_cosine": np.mean(cosines[same])}, abs=2e-3)
     assert found["patterns"]["same_category"]["0.866"] > found["patterns"]["other_categories"]["0.866"]
+
+
+def test_the_frequency_rate_of_pattern_scores_is_a_count_of_pairs_of_images(tuned, tiles):
+    [run] = tuned.runs
+    images = tuned.query("SELECT path, categories, split FROM images WHERE counted OR split = 'fit'").to_pylist()
+    features = load_embedder(run).features([ImageFile(str(tiles), image["path"]) for image in images])
+    cosines = cosine_similarity(features.collect(load_model(run).detect)[0])
+    pairs = defaultdict(list)
+    for (i, first), (j, second) in permutations(enumerate(images), 2):
+        if first["split"] == "fit":
+            kind = "same_category" if first["categories"] == second["categories"] else "other_categories"
+            pairs[second["split"], kind].append(cosines[i, j])
+
+    found = mining.evaluate(tuned, section="frequency-rate")[0]["frequency_rate"]["pattern_scores"]
+    assert len(pairs) == 4
+    for (side, kind), expected in pairs.items():
+        assert found[side][kind]["0.866"] == pytest.approx(np.mean(np.array(expected) >= 0.866), abs=2e-3)
+        assert found[side][kind]["mean_cosine"] == pytest.approx(np.mean(expected), abs=1e-4)
 
 
 def test_each_of_upms_crop_streams_is_tuned(aquarium, small_job, tmp_path):
