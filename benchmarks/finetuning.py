@@ -1,6 +1,6 @@
 """What fine-tuning gains over the frozen backbone, or with --ablations which of VIGMM-PARM's parts earn their place.
 
-python -m benchmarks.finetuning DATA/scenes15 --backbone resnet18.a1_in1k --engine ray --option workers=2
+python -m benchmarks.finetuning DATA/xrays DATA/boards/images --backbone resnet18.a1_in1k [--engine ray]
 python -m benchmarks.finetuning DATA/cifar10 --ablations --backbone resnet18.a1_in1k --image-size 128 --fit-images 60
 """
 
@@ -18,7 +18,7 @@ import torch
 from upath import UPath
 
 import mining
-from benchmarks.method_runs import method_arguments
+from benchmarks.method_runs import NO_AUDIT, method_arguments
 from benchmarks.tables import print_table
 from mining.catalog.schema import WEIGHTS_FILE
 from mining.collection import ImageFile
@@ -164,14 +164,13 @@ def main() -> None:
     parser = method_arguments(__doc__)
     parser.add_argument("--ablations", action="store_true", help="needs a label for every image")
     parser.add_argument("--fit-images", type=int, help="of each class; needs train/ and test/ of class folders")
-    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--engine", choices=["local", "ray"])
     arguments, rows = parser.parse_args(), []
     if arguments.ablations and arguments.engine == "ray":
         parser.error("the ablations run in process")
     recipe = dict(option.split("=", 1) for option in arguments.option)
     backbone = {"name": arguments.backbone, "image_size": arguments.image_size}
-    job = {"backbone": {name: value for name, value in backbone.items() if value}}
+    job = {"backbone": {name: value for name, value in backbone.items() if value}} | NO_AUDIT
     compare = ablations if arguments.ablations else gains
     with open_engine(arguments.engine) as engine, tempfile.TemporaryDirectory() as scratch:
         for source in arguments.sources:

@@ -14,6 +14,7 @@ from mining.execution.engine import single_threaded_maths
 from mining.miners.base import Miner, Sample, Task
 
 TIMED_IMAGES = 16  # the backbone takes the same time for every image
+NO_AUDIT = {"audit": {"overlays": False, "styles": False}}  # it is no part of any method
 
 
 def method_arguments(description: str | None) -> argparse.ArgumentParser:
@@ -22,11 +23,12 @@ def method_arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--backbone")
     parser.add_argument("--image-size", type=int)
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE", help="of the method")
+    parser.add_argument("--seeds", type=int, default=1)
     return parser
 
 
 def mining_options(arguments: argparse.Namespace, method: str, **options: Any) -> dict[str, Any]:
-    config = {"methods": {method: dict(option.split("=", 1) for option in arguments.option) | options}}
+    config = {"methods": {method: dict(option.split("=", 1) for option in arguments.option) | options}} | NO_AUDIT
     return {"method": method, "config": config, "backbone": arguments.backbone, "image_size": arguments.image_size}
 
 

@@ -55,11 +55,11 @@ def classification_cells(found: dict) -> dict[str, str]:
     return cells
 
 
-def run(arguments: argparse.Namespace, source: Path) -> dict[str, str]:
+def run(arguments: argparse.Namespace, source: Path, seed: int) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as out:
-        catalog = mining.mine(source, out, **mining_options(arguments, arguments.method))
+        catalog = mining.mine(source, out, seed=seed, **mining_options(arguments, arguments.method))
         [figures] = mining.evaluate(catalog, section=["quality", "classification", "proposals"])
-        row = {"Set": source.name, "Median patterns": f"{figures['quality']['median_patterns']:g}"}
+        row = {"Set": source.name, "Seed": str(seed), "Median patterns": f"{figures['quality']['median_patterns']:g}"}
         row |= {"F1": f"{figures['quality']['f1']:.3f}"} | classification_cells(figures["classification"])
         for name, found in figures.get("proposals", {}).items():
             if isinstance(found, dict):
@@ -71,4 +71,4 @@ if __name__ == "__main__":
     parser = method_arguments(__doc__)
     parser.add_argument("--method", default="patternnet", help="another method, for comparison")
     arguments = parser.parse_args()
-    print_table([run(arguments, source) for source in arguments.sources])
+    print_table([run(arguments, source, seed) for source in arguments.sources for seed in range(arguments.seeds)])

@@ -5,6 +5,7 @@ python -m benchmarks.upm DATA/cub12 [--parts 4 8] [--backbone vgg16.tv_in1k --im
 
 import argparse
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import mining
@@ -26,12 +27,12 @@ def share_of_backbone(context: Context) -> float:
     return (fitting + detecting) / (backbone_seconds(context) * len(files))
 
 
-def run(arguments: argparse.Namespace, source: Path, parts: int) -> dict[str, str]:
+def run(arguments: argparse.Namespace, source: Path, parts: int, seed: int) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as out:
-        catalog = mining.mine(source, out, **mining_options(arguments, "upm", parts=parts))
+        catalog = mining.mine(source, out, seed=seed, **mining_options(arguments, "upm", parts=parts))
         [figures] = mining.evaluate(catalog, section=["corloc", "keypoints"] + ["streams"] * arguments.streams)
         cost = share_of_backbone(Context(catalog, catalog.runs[0], Runner()))
-    row = {"Set": source.name, "K": str(parts), "Cost": f"{cost:.1%}"}
+    row = {"Set": source.name, "K": str(parts), "Seed": str(seed), "Cost": f"{cost:.1%}"}
     if found := figures.get("corloc"):
         row["CorLoc"] = "{corloc:.1%} ({corloc_low:.1%} to {corloc_high:.1%})".format(**found)
         row["Whole image"] = f"{found['whole_image_corloc']:.1%}"
@@ -51,4 +52,4 @@ if __name__ == "__main__":
     parser.add_argument("--parts", type=int, nargs="+", default=[4])
     parser.add_argument("--streams", action="store_true", help="needs one label an image")
     arguments = parser.parse_args()
-    print_table([run(arguments, source, parts) for source in arguments.sources for parts in arguments.parts])
+    print_table([run(arguments, *job) for job in product(arguments.sources, arguments.parts, range(arguments.seeds))])
