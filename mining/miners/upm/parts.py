@@ -20,6 +20,7 @@ _MOST_DESCRIPTORS = 1000
 _MOST_TOKENS = 10_000
 _REGIONS_A_PART = 4  # finer regions straddle fewer parts
 _REFINING_ROUNDS = 20
+_RANDOM_STARTS = 8
 _LEAST_SHARE_OF_USUAL_SCORE = 0.6
 _BOX_LEVEL = 0.4  # as a share of the part's best cell
 
@@ -50,7 +51,7 @@ def fit_parts(shared: Arrays, objects: Objects, options: UpmOptions, seed: int) 
     descriptors = _some(normalize(regions @ tokens, dim=2)[filled], _MOST_DESCRIPTORS, random)
     prototypes = alignment.group_prototypes(descriptors, alignment.spectral_groups(descriptors, count, seed), count)
     if not by_position:
-        prototypes = refined_centres(tokens[image, cell], prototypes, _REFINING_ROUNDS)
+        prototypes = _refined(tokens[image, cell], prototypes, random)
 
     aligned = {"part_space": space.cpu().numpy(), "prototypes": prototypes.cpu().numpy()}
     members = find_parts(shared | aligned, objects, options).members
@@ -102,6 +103,13 @@ def seen_thresholds(likeness: torch.Tensor, members: torch.Tensor, shape: tuple[
     elsewhere = _peaks(likeness, far).quantile(1 - LEAST_COLLECTION_FREQUENCY, dim=0)
     usual = _peaks(likeness, members).where(members.any(2), torch.nan).nanmedian(0).values.nan_to_num()
     return torch.maximum(elsewhere, _LEAST_SHARE_OF_USUAL_SCORE * usual).clamp_min(1e-3)
+
+
+def _refined(tokens: torch.Tensor, prototypes: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    """The tightest k-means centres from several starts. With many parts, one start often ends in a poor optimum."""
+    starts = [prototypes, *(_some(tokens, len(prototypes), random) for _ in range(_RANDOM_STARTS))]
+    solutions = (refined_centres(tokens, start, _REFINING_ROUNDS) for start in starts)
+    return max(solutions, key=lambda centres: float((tokens @ centres.T).amax(1).sum()))
 
 
 def _peaks(likeness: torch.Tensor, members: torch.Tensor) -> torch.Tensor:
