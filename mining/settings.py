@@ -78,7 +78,7 @@ class SelectionSettings(Options):
     least_alikeness: float = 0.8
     matched_crops: int = Field(default=3, ge=1)
     least_companions: float = 0.1
-    least_ownership: float = 0.7
+    least_ownership: float = 0.5
     ownership_weight: float = Field(default=1, ge=0)
     least_backdrop: float = 0.035
     least_prominence: float = 0.17

@@ -27,15 +27,19 @@ def own_tokens(task: Task, derive: Callable[[np.ndarray, Arrays], torch.Tensor])
     return tokens
 
 
+def owned_cells(task: Task, among: torch.Tensor) -> torch.Tensor:
+    """Those of the cells `among`, [images, places], that show the target's own thing and not what comes with it."""
+    return among & (_stacked(task.ownership) > 0) if task.ownership else among
+
+
 def on_background(task: Task, places: torch.Tensor, found: torch.Tensor) -> torch.Tensor:
     """For each probe, whether it shows background: at its `places` among `own_tokens`, in the images where `found`.
 
-    Both are [images, probes]. Another category's thing counts as background.
+    Both are [images, probes].
     """
-    is_background = torch.zeros_like(found[0])
-    for maps in filter(None, [task.prominence, task.ownership]):
-        is_background |= (_stacked(maps).gather(1, places) * found).sum(dim=0) < 0
-    return is_background
+    if not task.prominence:
+        return torch.zeros_like(found[0])
+    return (_stacked(task.prominence).gather(1, places) * found).sum(dim=0) < 0
 
 
 def with_few_backgrounds(ranked: Iterable[int], is_background: Sequence[bool], count: int) -> list[int]:

@@ -24,7 +24,7 @@ from mining.geometry.coverage import coverage
 from mining.geometry.instances import Instances, suppressed
 from mining.miners.base import IS_SPOT, MARKED_IMAGES, UNSEEN_SCORES, Arrays, Miner, Sample, Task, spots_among, take
 from mining.miners.marks import find_marks
-from mining.miners.places import on_background, own_tokens
+from mining.miners.places import on_background, own_tokens, owned_cells
 from mining.miners.spots import find_spot
 from mining.miners.vigmm_parm.locators import train_locators
 from mining.miners.vigmm_parm.mixture import assign_components
@@ -48,7 +48,8 @@ class VigmmParm(Miner[VigmmParmOptions]):
         reference = stacked_tokens(proposing, whitened_tokens, task.shared, inference_dtype())
         centres = spherical_kmeans(tokens_to_cluster(own, options.clusters, random), options.clusters, random)
         marks = find_marks(own, reference, centres, options.marks, random)
-        images, places = feature_queue(own, reference, centres, ~marks.cells, partial(on_background, task), options)
+        free = owned_cells(task, ~marks.cells)
+        images, places = feature_queue(own, reference, centres, free, partial(on_background, task), options)
         locators, queue = marks.weights, own[images, places]
         if len(queue):
             components = as_tensor(assign_components(_within_images(queue, images), task.seed))
