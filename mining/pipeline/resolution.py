@@ -10,7 +10,7 @@ from mining.features.backbone import Backbone
 from mining.miners.base import FIT_F1, spots_among
 from mining.pipeline.auditing import Audit
 from mining.pipeline.fitting import Fitted
-from mining.pipeline.sampling import SampleRows, Samples, embed_rows, sample_sizes
+from mining.pipeline.sampling import FEWEST_FIT_IMAGES, SampleRows, Samples, embed_rows, sample_sizes
 from mining.settings import ResolutionSettings, SampleSettings, Settings
 from mining.targets import Target
 
@@ -35,10 +35,12 @@ def finer_samples(
     tried = _to_try(scores, [len(samples.rows.positives[target.name]) for target in targets], rules)
     targets, scores, kept = [targets[index] for index in tried], scores[tried], None
     for tiles in _ladder(samples, rules):
+        finer = _in_tiles(samples, tiles, settings.sample)
+        if any(target.is_negative(finer.rows.reference).sum() < FEWEST_FIT_IMAGES for target in coarse.targets):
+            break
         runner.progress.note(
             f"Trying a finer view, in {tiles} x {tiles} tiles, since the images may hold small things."
         )
-        finer = _in_tiles(samples, tiles, settings.sample)
         own = [finer.rows.positives[target.name] for target in targets]
         needed = np.unique(np.concatenate([finer.rows.overview, finer.rows.reference, *own]))
         embed_rows(finer.population, needed, finer.embedder, runner)
