@@ -67,7 +67,8 @@ def test_the_manuals_example_runs_on_the_ray_that_is_connected(
     assert differences(names["catalog"], in_process, "vigmm-parm") == []
 
 
-def test_match_finds_the_same_on_both_engines_even_without_a_shared_cache(on_ray, in_process, tiles, monkeypatch):
+def test_match_finds_the_same_on_both_engines_without_a_shared_cache(on_ray, in_process, tiles, tmp_path, monkeypatch):
+    monkeypatch.setenv("FIELDMARK_CACHE", str(tmp_path))
     here = mining.match(in_process, tiles / "0000", method="vigmm-parm")
     monkeypatch.setenv("FIELDMARK_CACHE", "memory://each-its-own")
     there = mining.match(
