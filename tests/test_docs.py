@@ -102,7 +102,8 @@ def test_no_example_is_overlooked():
 
 
 @pytest.mark.parametrize(
-    ("page", "heavy"), [pytest.param(page, heavy, marks=[pytest.mark.slow] * heavy) for page, heavy in RUNNABLE]
+    ("page", "heavy"),
+    [pytest.param(page, heavy, marks=pytest.mark.slow if heavy else pytest.mark.long) for page, heavy in RUNNABLE],
 )
 def test_the_examples_run(page, heavy, desk, run_once, monkeypatch):
     monkeypatch.chdir(desk)

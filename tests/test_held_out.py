@@ -15,6 +15,8 @@ import mining
 from mining.io.digests import digest
 from ray_jobs.cli import app
 
+pytestmark = pytest.mark.long
+
 FIT, HELD_OUT = range(24), range(24, 44)
 GROUP, TURNED = range(44, 48), range(24, 31)
 FIGURES = "score", "x", "y", "width", "height"

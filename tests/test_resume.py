@@ -20,6 +20,8 @@ from mining.miners.vigmm_parm import VigmmParm
 from mining.pipeline import scanning
 from ray_jobs.cli import main
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def job(tiles, tiny, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ import mining
 from benchmarks.planted import draw_scattered
 from mining.geometry.boxes import iou
 
+pytestmark = pytest.mark.long
+
 ORDINARY, WIDE, TALL = (400, 336), (1020, 136), (136, 1020)
 
 

@@ -6,6 +6,8 @@ from PIL import ImageOps
 
 import mining
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def audited(drawing, tiny, tmp_path_factory):

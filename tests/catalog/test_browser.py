@@ -15,6 +15,8 @@ from benchmarks.scale import draw
 from mining.catalog import schema
 from mining.report import gallery, site
 
+pytestmark = pytest.mark.long
+
 BREWER, REDWING, SCRIPT, FORMULA = "09.Brewer_Blackbird", "10.Red_winged", "<img src=x onerror=hacked=1>", "=1+1 &é#"
 EAR, TAIL = (0, 0, 50, 50), (200, 40, 50, 50)
 READY = "main:not([aria-busy])"

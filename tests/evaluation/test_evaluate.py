@@ -13,6 +13,8 @@ import mining
 from mining.geometry.boxes import centres, iou
 from ray_jobs.cli import app
 
+pytestmark = pytest.mark.long
+
 KEYPOINTS = ["eye", "tail"]
 IMAGES = 30  # of each species
 NO_AUDIT = {"audit": {"overlays": False, "styles": False}}

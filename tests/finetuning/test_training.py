@@ -27,6 +27,8 @@ from mining.finetuning.loop import Training, read_checkpoint
 from mining.finetuning.tuning import trunk_of, tune
 from mining.settings import DEFAULT_BACKBONE, BackboneSettings, FinetuneSettings, Settings
 
+pytestmark = pytest.mark.long
+
 
 class Notes(Progress):
     def __init__(self, stop_at=None):

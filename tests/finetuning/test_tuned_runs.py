@@ -16,6 +16,8 @@ from mining.collection import ImageFile
 from mining.features.backbone import Backbone
 from mining.features.embedder import Embedder
 
+pytestmark = pytest.mark.long
+
 RECIPE = {"epochs": 4, "learning_rate": 1e-3}
 
 

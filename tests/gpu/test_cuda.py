@@ -89,6 +89,7 @@ def test_the_other_commands_use_the_device_that_they_are_given(on_cpu, gpus, til
             assert bool(gpus.ran(*PRODUCTS)) == (device == "cuda"), words
 
 
+@pytest.mark.long
 def test_fine_tuning_learns_as_on_the_cpu(gpus, tiles, tiny, tmp_path):
     config = {"finetune": {"blocks": 1, "epochs": 2, "batch_size": 16, "queue": 16, "views": 2}}
     options = {"config": config, "category": CATEGORIES, **tiny}

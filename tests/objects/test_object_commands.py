@@ -16,6 +16,8 @@ from mining.geometry.boxes import iou
 from mining.objects import fitting, maps
 from ray_jobs.cli import app
 
+pytestmark = pytest.mark.long
+
 
 class PicklingEngine(LocalEngine):
     """Sends work, items and results as a cluster does."""

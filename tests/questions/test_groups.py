@@ -12,6 +12,8 @@ from mining.demo.marks import mark_image
 from mining.targets.groups import find_groups
 from ray_jobs.cli.summary import print_summary
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("count", [2, 5, 13])
 def test_the_number_of_groups_is_found_and_strangers_are_outliers(count):

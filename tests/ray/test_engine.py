@@ -14,6 +14,8 @@ from mining.execution.devices import BFLOAT16, FLOAT16, FLOAT32, Device
 from mining.execution.engine import Runner
 from mining.features.device import inference_dtype
 
+pytestmark = pytest.mark.long
+
 
 def run(engine, work, placement, count=40, **options):
     """What `work` gives for each number. A shard is a table of one row."""

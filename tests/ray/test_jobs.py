@@ -19,7 +19,7 @@ from mining.features.weights import weights_file
 from mining.miners import REGISTRY
 from mining.settings import BackboneSettings
 
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("own_cache")]
 
 
 @pytest.fixture(scope="module")

@@ -22,9 +22,10 @@ from mining.io.storage import absolute
 from mining.pipeline import scanning
 from tests.ray.seaweed import CREDENTIALS, server_command
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("weed"), reason="needs `weed` on the PATH: the package seaweedfs of conda-forge"
-)
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not shutil.which("weed"), reason="needs `weed` on the PATH: conda-forge's package seaweedfs"),
+]
 
 
 @pytest.fixture(scope="module")

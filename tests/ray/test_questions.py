@@ -7,7 +7,7 @@ from PIL import Image
 import mining
 from benchmarks.sameness import differences
 
-pytestmark = pytest.mark.usefixtures("own_cache")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("own_cache")]
 
 
 @pytest.mark.parametrize("has_labels", [False, True], ids=["groups", "predictions"])

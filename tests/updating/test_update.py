@@ -23,6 +23,8 @@ from mining.updating import job, rescanning
 from mining.updating.drift import find_drift
 from ray_jobs.cli import app
 
+pytestmark = pytest.mark.long
+
 STORED = Path(__file__).parents[1] / "catalog/stored"
 COLOURS = {"blue": (20, 40, 250), "green": (20, 230, 40), "red": (250, 30, 20)}
 

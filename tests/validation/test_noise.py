@@ -9,6 +9,8 @@ import pytest
 import mining
 from benchmarks.noise import as_bursts, as_straddling_groups, with_copies, write_labels
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def fish(aquarium):
