@@ -14,7 +14,7 @@ from mining.geometry.boxes import centres
 from mining.miners import LABEL_FREE, REGISTRY
 from mining.targets import WHOLE_COLLECTION
 
-pytestmark = pytest.mark.parametrize("method", REGISTRY)
+pytestmark = [pytest.mark.long, pytest.mark.parametrize("method", REGISTRY)]
 
 
 def share_on(catalog, pattern_id, truth):

@@ -84,6 +84,7 @@ def test_one_category_points_to_against_and_upm(refusal, aquarium, tmp_path):
     assert "--method upm" in message
 
 
+@pytest.mark.long
 def test_weights_that_cannot_be_downloaded(aquarium, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub"), "FIELDMARK_CACHE": str(tmp_path / "cache")}
     command = [sys.executable, "-m", "ray_jobs", "mine", aquarium.folder, "--out", tmp_path / "catalog"]

@@ -76,6 +76,7 @@ def test_match_finds_the_same_boxes(on_cpu, gpus, tiles):
     assert gpus.ran(*PRODUCTS - {"conv2d"})
 
 
+@pytest.mark.long
 def test_the_other_commands_use_the_device_that_they_are_given(on_cpu, gpus, tiles, tmp_path):
     for words in (
         ["similar", tiles / "0000/0000.jpg", "--unconfirmed"],

@@ -36,6 +36,7 @@ def test_patterns_supports_and_counts_match_brute_force(grids, induced, support)
 
 
 @given(small_grids(min_size=2), st.booleans(), st.integers(1, 40))
+@pytest.mark.long
 def test_a_budget_picks_the_highest_support_that_meets_it(grids, induced, budget):
     truth = all_supports(grids, induced)
     support = sorted(truth.values())[-budget] if len(truth) >= budget else 1

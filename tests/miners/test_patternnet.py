@@ -186,6 +186,7 @@ def against_bookshops(shops, tmp_path_factory):
     return mine_libraries(shops, tmp_path_factory.mktemp("out"), "bookshop")
 
 
+@pytest.mark.long
 def test_a_mark_shared_with_the_reference_drops_out_and_the_other_stays(shops, against_bookshops, tmp_path):
     folder, truth = shops
     assert set(marks_found(mine_libraries(shops, tmp_path, folder / "hall"), truth)) == {"checks", "star"}

@@ -17,6 +17,8 @@ from mining.pipeline import explaining
 from mining.validation.slices import Errors, errors_needed, find_slices
 from ray_jobs.cli.summary import print_summary
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def pets(tmp_path):

@@ -39,6 +39,7 @@ def test_thumbnails_keep_their_patterns_without_a_locality(tiles, tiny, tmp_path
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_shuffled_labels_confirm_nothing(aquarium, tmp_path, seed):
     table = with_shuffled_labels(aquarium.folder, tmp_path / "shuffled.csv", categories=3, seed=seed)
     # With the locality check there might be no candidate left for the statistics to refuse.
