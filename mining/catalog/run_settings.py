@@ -14,11 +14,8 @@ def stored_settings(run: Mapping[str, Any]) -> Settings:
     """Of a row of the runs table."""
     values = json.loads(run["settings"])
     values.get("backbone", {}).pop("enlarging", None)  # format 1 kept this part of the view plan here
-    for section in (
-        "resolution",
-        "selection",
-        "audit",
-    ):  # nothing that reads a run chooses again, so retired settings cannot matter
+    # Nothing that reads a run chooses again, so retired settings cannot matter.
+    for section in "resolution", "selection", "audit":
         known = type(getattr(Settings(), section)).model_fields
         values[section] = {name: value for name, value in values.get(section, {}).items() if name in known}
     return parse_options(Settings, values, "stored")

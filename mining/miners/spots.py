@@ -44,10 +44,8 @@ def find_spot(
     # Each image's oddest tokens are seeds. Those that the reference has too, such as a tile's corner, lead by little.
     first = own[:_SEEDING_IMAGES]
     oddness = torch.linalg.vecdot(dots(first, precision_matrix(ordinary[1])), first)
-    seeds = first[images[: len(first), None], oddness.topk(min(options.seeds_an_image, own.shape[1])).indices].flatten(
-        0, 1
-    )
-    seeds = normalize(seeds @ precision, dim=1)
+    oddest = oddness.topk(min(options.seeds_an_image, own.shape[1])).indices
+    seeds = normalize(first[images[: len(first), None], oddest].flatten(0, 1) @ precision, dim=1)
     leads = peak_responses(seeds, own).quantile(0.75, dim=0) - _high_peaks(seeds, reference)
     responses = own @ seeds[leads.topk(max(len(seeds) // 8, 1)).indices].mean(dim=0)
 

@@ -92,16 +92,17 @@ class Audit:
 
     def columns(self, checks: Checks, pattern: int, found: Instances, own: np.ndarray) -> dict[str, Any]:
         """Of the patterns table, for a check with these instances. A style is described by the `own` ones."""
-        is_style = isinstance(check := checks.checks[pattern], Style)
+        if isinstance(check := checks.checks[pattern], Style):
+            kind, words = "style", check.words(self.seen.measures[found.image[own]])
+        else:
+            kind, words = "overlay", _words(found.box)
         return {
-            "kind": "style" if is_style else "overlay",
+            "kind": kind,
             "threshold": checks.threshold(pattern),
             "details": as_details(check),
-            "role": "style" if is_style and check != BORDER else "mark",
+            "role": "style" if kind == "style" and check != BORDER else "mark",
             "likely_shortcut": True,
-            "shortcut_reason": check.words(self.seen.measures[found.image[own]])
-            if isinstance(check, Style)
-            else _words(found.box),
+            "shortcut_reason": words,
         }
 
     def _carriers(

@@ -46,8 +46,8 @@ def finer_samples(
         embed_rows(finer.population, needed, finer.embedder, runner)
         found = np.maximum(best_f1(targets, fit(targets, finer)), audited[tried])
         chance = sum(1 / len(rows) for rows in own) ** 0.5  # about 1.5 standard errors of the gain
-        # A spot is smaller than a coarse cell, so the first finer view boxes it better if it does no worse.
         gain = (found.clip(min=rules.chance_f1) - scores.clip(min=rules.chance_f1)).sum()
+        # A spot is smaller than a coarse cell, so the first finer view boxes it better if it does no worse.
         is_better = gain > (-chance if wants_detail else chance)
         runner.progress.note(
             f"The finer view is {'kept' if is_better else 'not kept'}: the best patterns of {len(targets)} "
@@ -73,7 +73,7 @@ def _foreground(target: Target, fitted: Fitted) -> list[int]:
 
 
 def _has_only_a_spot(targets: Sequence[Target], fitted: Fitted) -> bool:
-    """Of any of the targets."""
+    """Whether some target has no pattern but a spot, backgrounds aside."""
     is_spot = spots_among(fitted.model.detectors)
     return any(is_spot[patterns].all() for target in targets if (patterns := _foreground(target, fitted)))
 
